@@ -1,0 +1,13 @@
+#include "common/result.hpp"
+
+#include <array>
+#include <cstring>
+
+namespace pinmem {
+
+std::string errno_text(int code) {
+    std::array<char, 128> buffer{};
+    return strerror_r(code, buffer.data(), buffer.size());
+}
+
+}  // namespace pinmem

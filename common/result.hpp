@@ -1,0 +1,65 @@
+// Value-or-error returns. Library code returns errors and the caller decides what to log.
+//
+// This is a small subset of std::expected. It is our own so that libpinmem, which is also built
+// inside Python wheels and as a subproject, needs nothing but a compiler.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+
+#include "common/text.hpp"
+
+namespace pinmem {
+
+struct Error {
+    int code = 0;         // a positive errno
+    std::string message;  // the cause, the figures and the remedy
+};
+
+template <typename T>
+class [[nodiscard]] Result {
+public:
+    Result(T value) : state_(std::in_place_index<0>, std::move(value)) {}
+    Result(Error error) : state_(std::in_place_index<1>, std::move(error)) {}
+
+    explicit operator bool() const { return state_.index() == 0; }
+    T& operator*() { return std::get<0>(state_); }
+    const T& operator*() const { return std::get<0>(state_); }
+    T* operator->() { return &**this; }
+    const T* operator->() const { return &**this; }
+    const Error& error() const { return std::get<1>(state_); }
+
+private:
+    std::variant<T, Error> state_;
+};
+
+// Success or an error, with no value. `return {};` is success.
+class [[nodiscard]] Status {
+public:
+    Status() = default;
+    Status(Error error) : error_(std::move(error)) {}
+
+    explicit operator bool() const { return !error_; }
+    const Error& error() const { return error_.value(); }
+
+private:
+    std::optional<Error> error_;
+};
+
+template <typename... Parts>
+Error fail(int code, const Parts&... parts) {
+    return {code, concat(parts...)};
+}
+
+// strerror, safe on any thread.
+std::string errno_text(int code);
+
+// "PARTS: strerror(code)". Pass errno itself, with parts that cannot change it.
+template <typename... Parts>
+Error system_error(int code, const Parts&... parts) {
+    return {code, concat(parts..., ": ", errno_text(code))};
+}
+
+}  // namespace pinmem

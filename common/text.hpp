@@ -1,0 +1,34 @@
+// Building messages, and making text that came from a client safe to show.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace pinmem {
+
+template <typename Part>
+void append_part(std::string& out, const Part& part) {
+    if constexpr (std::is_same_v<Part, char>) {
+        out += part;
+    } else if constexpr (std::is_integral_v<Part>) {
+        out += std::to_string(part);
+    } else {
+        out += std::string_view(part);
+    }
+}
+
+// Joins strings, characters and integers.
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+    std::string out;
+    (append_part(out, parts), ...);
+    return out;
+}
+
+// Returns valid UTF-8 that a terminal, a log and D-Bus all take as plain text. Each byte of invalid
+// UTF-8, of a control or direction-changing character, or of a noncharacter becomes `\xNN`.
+// Text that is already printable comes back unchanged.
+std::string printable(std::string_view text);
+
+}  // namespace pinmem

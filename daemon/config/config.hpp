@@ -1,0 +1,80 @@
+// The configuration, after parsing and checking. docs/configuration.md describes the file.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/backing.hpp"
+#include "common/result.hpp"
+#include "daemon/core/rules.hpp"
+
+namespace pinmem::config {
+
+inline constexpr const char* kDefaultPath = "/etc/pinmem/pinmem.toml";
+
+enum class CudaMode : uint8_t { kAuto, kOn, kOff };
+enum class EventLoop : uint8_t { kAuto, kIoUring, kEpoll };
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+
+// One node's part of a [[pool]] table. No two have the same page size and node.
+struct Pool {
+    uint64_t page_size = 2 * kMiB;
+    int node = 0;
+    uint64_t bytes = 0;              // whole pages
+    std::optional<Backing> backing;  // unset: the best there is
+    CudaMode cuda = CudaMode::kAuto;
+
+    bool operator==(const Pool&) const = default;
+};
+
+struct Config {
+    std::vector<std::string> files;  // those that were read, in order
+    std::vector<Pool> pools;
+    std::vector<core::QuotaRule> quotas;  // no two with the same kind and key
+    core::UserLimits limits;              // [limits]
+
+    // [daemon]
+    EventLoop event_loop = EventLoop::kAuto;
+    LogLevel log_level = LogLevel::kInfo;
+    unsigned workers = 0;  // threads that zero memory, for each node; 0: from its CPUs
+    // RAM that pools must leave on each node; a share is of that node's RAM.
+    core::Amount keep_free{100'000, true};
+};
+
+struct Node {
+    int id = 0;
+    uint64_t ram_bytes = 0;
+};
+
+// The NUMA nodes that have memory, by rising id.
+using Machine = std::vector<Node>;
+
+// "2M-node0".
+std::string pool_name(uint64_t page_size, int node);
+
+// Reads `path` and the drop-in files beside it, and checks them against the machine. It looks up
+// user and group names, so it may block. An error names the file, the line and the cause.
+Result<Config> load(const std::string& path, const Machine& machine);
+
+// Refuses pools that would leave a node less than `keep_free`.
+Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,
+                      const Machine& machine);
+
+// TOML that loads back to the same configuration.
+std::string to_toml(const Config& config);
+
+// "1G", "1 GiB", "0.5g", "25%", "4096" or "unlimited".
+Result<core::Amount> parse_amount(std::string_view text);
+
+// A rule with no limit yet, for a kind and a name as people give them: "default", a user or group
+// by name or id, a cgroup path or pattern, or a pid (whose key is then the bare pid). May block.
+Result<core::QuotaRule> resolve_account(std::string_view kind, std::string_view name);
+
+// The name of a uid or gid, or else its number. May block.
+std::string user_name(uint32_t uid);
+std::string group_name(uint32_t gid);
+
+}  // namespace pinmem::config

@@ -1,0 +1,38 @@
+project(
+  'pinmem',
+  'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.1',
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DPINMEM_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow',
+  language: ['c', 'cpp'],
+)
+# Designated initializers leave fields at their defaults on purpose.
+add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+
+# A program that embeds pinmem wants the library alone.
+with_daemon = get_option('daemon') and not meson.is_subproject()
+with_tests = get_option('tests') and with_daemon
+
+root_inc = include_directories('.')
+threads_dep = dependency('threads')
+dl_dep = cxx.find_library('dl', required: false)
+
+subdir('common')
+subdir('protocol')
+subdir('libclient')
+if with_daemon
+  subdir('daemon')
+  subdir('tools')
+  subdir('systemd')
+  subdir('docs')
+endif
+if with_tests
+  subdir('tests')
+endif

@@ -1,0 +1,114 @@
+// Little-endian field encoding, shared by the wire protocol and the ledger.
+//
+// A record lists its fields once, in a static `fields(self, visit)`, and Writer and Reader both
+// walk that list. Strings and lists have a u32 count in front. A record in a list has a u32 byte
+// length in front, so that it too can gain trailing fields. Readers ignore trailing bytes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace pinmem::protocol {
+
+template <typename T>
+concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
+
+class Writer {
+public:
+    explicit Writer(std::string& out) : out_(out) {}
+
+    template <typename... Fields>
+    void operator()(const Fields&... fields) {
+        (put(fields), ...);
+    }
+
+    // Overwrites the u32 at `offset`.
+    void patch(size_t offset, size_t value) {
+        for (size_t i = 0; i < 4; ++i) out_[offset + i] = static_cast<char>(value >> (8 * i));
+    }
+
+private:
+    template <Scalar T>
+    void put(T value) {
+        const auto bits = static_cast<uint64_t>(value);
+        for (size_t i = 0; i < sizeof(T); ++i) out_ += static_cast<char>(bits >> (8 * i));
+    }
+    void put(const std::string& text) {
+        put(static_cast<uint32_t>(text.size()));
+        out_ += text;
+    }
+    template <typename T>
+    void put(const std::vector<T>& items) {
+        put(static_cast<uint32_t>(items.size()));
+        for (const T& item : items) put(item);
+    }
+    template <typename Record>
+    requires std::is_class_v<Record>
+    void put(const Record& record) {
+        const size_t start = out_.size();
+        put(uint32_t{0});
+        Record::fields(record, *this);
+        patch(start, out_.size() - start - 4);
+    }
+
+    std::string& out_;
+};
+
+class Reader {
+public:
+    explicit Reader(std::string_view in) : in_(in) {}
+
+    template <typename... Fields>
+    void operator()(Fields&... fields) {
+        (get(fields), ...);
+    }
+
+    // False once a field ran past the end.
+    bool ok() const { return ok_; }
+    std::string_view rest() const { return in_; }
+
+private:
+    std::string_view take(size_t count) {
+        ok_ = ok_ && count <= in_.size();
+        const std::string_view taken = in_.substr(0, ok_ ? count : 0);
+        in_.remove_prefix(taken.size());
+        return taken;
+    }
+    uint32_t count() {
+        uint32_t value = 0;
+        get(value);
+        return value;
+    }
+
+    template <Scalar T>
+    void get(T& value) {
+        const std::string_view bytes = take(sizeof(T));
+        uint64_t bits = 0;
+        for (size_t i = 0; i < bytes.size(); ++i) {
+            bits |= uint64_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
+        }
+        value = static_cast<T>(bits);
+    }
+    void get(std::string& text) { text = take(count()); }
+    template <typename T>
+    void get(std::vector<T>& items) {
+        items.clear();
+        // Never reserve from the count: it is the sender's word.
+        for (uint32_t left = count(); left > 0 && ok_; --left) get(items.emplace_back());
+    }
+    template <typename Record>
+    requires std::is_class_v<Record>
+    void get(Record& record) {
+        Reader inner(take(count()));
+        Record::fields(record, inner);
+        ok_ = ok_ && inner.ok_;
+    }
+
+    std::string_view in_;
+    bool ok_ = true;
+};
+
+}  // namespace pinmem::protocol
