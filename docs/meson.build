@@ -1,0 +1,21 @@
+# Each page is docs/man/NAME.SECTION.scd.
+man_pages = [
+]
+
+scdoc = find_program('scdoc', required: false, native: true)
+if scdoc.found()
+  foreach page : man_pages
+    custom_target(
+      page,
+      input: 'man' / page + '.scd',
+      output: page,
+      command: scdoc,
+      feed: true,
+      capture: true,
+      install: true,
+      install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+    )
+  endforeach
+else
+  message('scdoc is missing, so there will be no man pages')
+endif

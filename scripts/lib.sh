@@ -1,0 +1,137 @@
+# shellcheck shell=bash
+# What the commands of ./run share: messages, packages and builds. Source it.
+
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pinmem
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "run: $*" >&2; }
+die() {
+    say "$@"
+    exit 1
+}
+have() { command -v "$1" >/dev/null; }
+
+# A field of /etc/os-release.
+os_release() { sed -n "s/^$1=//p" /etc/os-release | tr -d '"'; }
+
+# Whether as_root can work, asking for a password only where somebody can type it.
+can_be_root() {
+    ((EUID == 0)) && return
+    have sudo || return
+    sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# package_names LIST...: this system's names for what scripts/packages/LIST.txt holds.
+package_names() {
+    local list ubuntu=0
+    [[ "$(os_release ID) $(os_release ID_LIKE)" == *ubuntu* ]] && ubuntu=1
+    for list; do
+        awk -v ubuntu=$ubuntu '/^[^#]/ { print (ubuntu && NF > 1) ? $2 : $1 }' \
+            "$ROOT/scripts/packages/$list.txt"
+    done | grep -vx -- - | sort -u
+}
+
+missing_packages() {
+    # shellcheck disable=SC2016  # dpkg-query's own syntax
+    comm -23 <(package_names "$@") <(
+        dpkg-query -W -f '${db:Status-Status} ${Package}\n' |
+            awk '$1 == "installed" { print $2 }' | sort -u
+    )
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    echo "$output" >&2
+    return 1
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 "$@" </dev/null
+}
+
+# need_packages LIST...: installs what is missing of those lists, and says so.
+need_packages() {
+    if ! have dpkg-query; then
+        say "this system has no apt; going on as if it had the likes of: $(package_names "$@" | xargs)"
+        return
+    fi
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
+    ((${#missing[@]})) || return 0
+    can_be_root || die "packages are missing, and installing them takes root. Have this run:" \
+        $'\n'"    apt-get install --no-install-recommends ${missing[*]}"
+    say "installing missing packages: ${missing[*]}"
+    # One unreachable source fails the update, though the packages may come from the others.
+    quietly apt_get update || say "apt-get update failed; trying the lists that apt has"
+    quietly apt_get install -y --no-install-recommends "${missing[@]}" ||
+        die "could not install: ${missing[*]}"
+}
+
+# configure DIR [MESON OPTION...]: sets DIR up, again if the options are not those of last time.
+configure() {
+    local dir=$1 again=()
+    shift
+    if [[ -f $dir/build.ninja ]]; then
+        [[ $(cat "$dir/run-options" 2>/dev/null) == "$*" ]] && return
+        again=(--reconfigure)
+    fi
+    say "configuring ${dir#"$ROOT"/}"
+    (
+        have mold && export CC_LD=mold CXX_LD=mold
+        quietly meson setup "${again[@]}" "$@" "$dir" "$ROOT"
+    ) || die "meson could not configure $dir"
+    echo "$*" >"$dir/run-options"
+}
+
+# compile DIR [TARGET...]: with $JOBS compilers, or one for each CPU.
+compile() {
+    local dir=$1 command
+    shift
+    say "building ${dir#"$ROOT"/}"
+    command=(ninja -C "$dir" -j "${JOBS:-$(nproc)}" "$@")
+    if [[ -t 1 ]]; then "${command[@]}"; else "${command[@]}" --quiet; fi || die "the build failed"
+}
+
+# Each of these two installs what its build needs, configures it, and sets BUILD.
+
+# For tests: quick to compile. $PINMEM_BUILD names a directory that is already configured.
+use_test_build() {
+    need_packages build test
+    BUILD=$(realpath -m "${PINMEM_BUILD:-$ROOT/build/test}")
+    [[ ${PINMEM_BUILD:-} ]] || configure "$BUILD" -Doptimization=0 -Ddebug=false
+}
+
+# For measurements: optimised as a release is.
+use_release_build() {
+    need_packages build test
+    BUILD=$ROOT/build/release
+    configure "$BUILD" -Doptimization=2 -Ddebug=false
+}
+
+# use_venv NAME PIP_ARGUMENT...: sets VENV to a cached environment with those packages.
+use_venv() {
+    local name=$1 wanted argument
+    shift
+    VENV=$CACHE/venv-$name
+    wanted=$(for argument; do
+        if [[ -f $argument ]]; then cat "$argument"; else echo "$argument"; fi
+    done)
+    mkdir -p "$CACHE"
+    (
+        flock 9
+        [[ $(cat "$VENV/wanted" 2>/dev/null) == "$wanted" ]] && exit
+        say "installing Python packages into $VENV: $(grep -v '^[#-]' <<<"$wanted" | xargs)"
+        quietly /usr/bin/python3 -m venv "$VENV" &&
+            quietly "$VENV/bin/pip" install --no-compile --disable-pip-version-check "$@" &&
+            echo "$wanted" >"$VENV/wanted"
+    ) 9>"$VENV.lock" || die "could not set up $VENV"
+}
