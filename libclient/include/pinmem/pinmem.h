@@ -2,7 +2,11 @@
 #ifndef PINMEM_PINMEM_H
 #define PINMEM_PINMEM_H
 
+#include <pinmem/fence.h>
+#include <pinmem/heap.h>
 #include <pinmem/named.h>
+#include <pinmem/ring.h>
 #include <pinmem/slice.h>
+#include <pinmem/workspace.h>
 
 #endif
