@@ -1,0 +1,161 @@
+// Drafts against the machine: nodes, shares, names and free RAM.
+#include <algorithm>
+#include <cerrno>
+#include <map>
+
+#include "daemon/config/document.hpp"
+#include "daemon/config/draft.hpp"
+#include "daemon/config/words.hpp"
+
+namespace pinmem::config {
+namespace {
+
+// What the files say of one pool or account, and which draft said it last.
+template <typename Item, typename Source>
+struct Merged {
+    Item item;
+    const Source* source = nullptr;
+};
+
+Result<Machine> nodes_of(const PoolDraft& draft, const Machine& machine) {
+    Machine chosen;
+    std::string known;
+    for (const Node& node : machine) {
+        known += concat(known.empty() ? "" : ", ", node.id);
+        if (draft.nodes.empty() || std::ranges::count(draft.nodes, node.id) > 0) {
+            chosen.push_back(node);
+        }
+    }
+    for (const int id : draft.nodes) {
+        if (std::ranges::count(chosen, id, &Node::id) == 0) {
+            return error_at(draft.path, draft.nodes_line,
+                            concat("nodes: this machine has no node ", id,
+                                   " with memory (its nodes are: ", known, ")"));
+        }
+    }
+    if (chosen.empty()) return error_at(draft.path, draft.line, "no NUMA node has memory");
+    return chosen;
+}
+
+Result<std::vector<Pool>> spread(const PoolDraft& draft, const Machine& machine) {
+    const auto nodes = nodes_of(draft, machine);
+    if (!nodes) return nodes.error();
+    uint64_t ram = 0;
+    for (const Node& node : *nodes) ram += node.ram_bytes;
+
+    const uint64_t page = draft.pool.page_size;
+    const uint64_t bytes = draft.size.of(ram);
+    const auto refuse = [&](const auto&... parts) {
+        return error_at(draft.path, draft.size_line,
+                        concat("size: ", format_size(bytes), " is ", parts...));
+    };
+    if (draft.size.value > 0 && bytes < page) {
+        return refuse("less than one page of ", format_size(page),
+                      R"( (a plain number is bytes; give a unit, as in "64G"))");
+    }
+    // Nobody misses the odd megabyte of "0.3G", but most of a gigabyte must not vanish silently.
+    if (!draft.size.share && bytes % page >= 2 * kMiB) {
+        return refuse("not a whole number of ", format_size(page), " pages (the next size down is ",
+                      format_size(round_down(bytes, page)), ")");
+    }
+
+    std::vector<Pool> pools;
+    const uint64_t pages = bytes / page;
+    for (const Node& node : *nodes) {
+        Pool pool = draft.pool;
+        pool.node = node.id;
+        pool.bytes =
+            (pages / nodes->size() + (pools.size() < pages % nodes->size() ? 1 : 0)) * page;
+        pools.push_back(pool);
+    }
+    return pools;
+}
+
+Result<std::vector<Pool>> merge_pools(const Draft& draft, const Machine& machine) {
+    std::map<std::pair<uint64_t, int>, Merged<Pool, PoolDraft>> merged;
+    for (const PoolDraft& table : draft.pools) {
+        const auto pools = spread(table, machine);
+        if (!pools) return pools.error();
+        for (const Pool& pool : *pools) {
+            auto& slot = merged[{pool.page_size, pool.node}];
+            if (slot.source != nullptr && slot.source->path == table.path) {
+                return error_at(table.path, table.line,
+                                concat("the pool ", pool_name(pool.page_size, pool.node),
+                                       " is already on line ", slot.source->line,
+                                       " (give each table its own page_size or nodes)"));
+            }
+            slot = {pool, &table};
+        }
+    }
+
+    // One by one, so that the message points at the table that tips the balance.
+    std::vector<Pool> pools;
+    for (const auto& [key, slot] : merged) {
+        pools.push_back(slot.item);
+        const Status fits = check_free_ram(pools, draft.settings.keep_free, machine);
+        if (!fits) return error_at(slot.source->path, slot.source->size_line, fits.error().message);
+    }
+    return pools;
+}
+
+Result<std::vector<core::QuotaRule>> merge_quotas(const Draft& draft) {
+    std::map<std::pair<core::AccountKind, std::string>, Merged<core::QuotaRule, QuotaDraft>> merged;
+    for (const QuotaDraft& line : draft.quotas) {
+        auto rule = resolve_account(line.kind, line.name);
+        if (!rule) return error_at(line.path, line.line, rule.error().message);
+        rule->limit = line.limit;
+        auto& slot = merged[{rule->kind, rule->key}];
+        if (slot.source != nullptr && slot.source->path == line.path) {
+            return error_at(line.path, line.line,
+                            concat(line.kind, " ", quote(rule->name),
+                                   " already has a quota on line ", slot.source->line));
+        }
+        slot = {*rule, &line};
+    }
+    std::vector<core::QuotaRule> rules;
+    rules.reserve(merged.size());
+    for (const auto& [key, slot] : merged) rules.push_back(slot.item);
+    return rules;
+}
+
+}  // namespace
+
+std::string pool_name(uint64_t page_size, int node) {
+    return concat(format_amount({page_size, false}), "-node", node);
+}
+
+Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,
+                      const Machine& machine) {
+    for (const Node& node : machine) {
+        uint64_t pinned = 0;
+        for (const Pool& pool : pools) {
+            if (pool.node == node.id) pinned += std::min(pool.bytes, kUnlimited - pinned);
+        }
+        const uint64_t spare = keep_free.of(node.ram_bytes);
+        const uint64_t most = excess_over(node.ram_bytes, spare);
+        if (pinned > most) {
+            return fail(ENOMEM, "pools of ", format_size(pinned), " would leave node ", node.id,
+                        " too little RAM: it has ", format_size(node.ram_bytes), " and must keep ",
+                        format_size(spare), " (use at most ", format_size(most),
+                        " on that node, or lower [daemon] keep_free)");
+        }
+    }
+    return {};
+}
+
+Result<Config> check(const Draft& draft, const Machine& machine) {
+    auto pools = merge_pools(draft, machine);
+    if (!pools) return pools.error();
+    auto quotas = merge_quotas(draft);
+    if (!quotas) return quotas.error();
+    Config config = draft.settings;
+    if (pools->empty()) {
+        return error_at(config.files.at(0), 1,
+                        R"(there is no pool (add a [[pool]] table with size = "1G"))");
+    }
+    config.pools = std::move(*pools);
+    config.quotas = std::move(*quotas);
+    return config;
+}
+
+}  // namespace pinmem::config

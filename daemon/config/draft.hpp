@@ -1,0 +1,40 @@
+// Loading has two steps. `parse` turns a file's text into a draft and knows nothing of the machine.
+// `check` resolves the drafts' names, nodes and shares, and merges them.
+#pragma once
+
+#include "daemon/config/config.hpp"
+
+namespace pinmem::config {
+
+struct PoolDraft {
+    std::string path;
+    uint32_t line = 0;
+    uint32_t size_line = 0;
+    uint32_t nodes_line = 0;
+    core::Amount size;
+    std::vector<int> nodes;  // empty: all
+    Pool pool;               // but its node and bytes
+};
+
+struct QuotaDraft {
+    std::string path;
+    uint32_t line = 0;
+    std::string kind;
+    std::string name;
+    core::Amount limit;
+};
+
+struct Draft {
+    Config settings;  // but the pools and quotas
+    std::vector<PoolDraft> pools;
+    std::vector<QuotaDraft> quotas;
+};
+
+// Adds one file to `draft`. Its [daemon] and [limits] keys replace those of earlier files.
+Status parse(std::string_view text, const std::string& path, Draft& draft);
+
+// A later file's pool replaces an earlier one's of the same page size and node, and its quota an
+// earlier one's for the same account. Saying either twice in one file is an error.
+Result<Config> check(const Draft& draft, const Machine& machine);
+
+}  // namespace pinmem::config

@@ -1,0 +1,249 @@
+// The file's tables and keys. Each table is a list of keys with what reads their values.
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <functional>
+
+#include "daemon/config/document.hpp"
+#include "daemon/config/draft.hpp"
+#include "daemon/config/words.hpp"
+
+namespace pinmem::config {
+namespace {
+
+using core::Amount;
+using Type = Value::Type;
+
+constexpr uint64_t kMostWorkers = 256;
+constexpr uint64_t kHighestNode = 1023;
+
+struct Key {
+    std::string_view name;
+    std::function<Status(const Value&)> read;
+};
+
+class Parser {
+public:
+    Parser(const std::string& path, Draft& draft) : path_(path), draft_(draft) {}
+
+    Status file(const Value& root) {
+        return table(root, "at the top of the file",
+                     {{"pool", std::bind_front(&Parser::pools, this)},
+                      {"quota", std::bind_front(&Parser::quotas, this)},
+                      {"limits", std::bind_front(&Parser::limits, this)},
+                      {"daemon", std::bind_front(&Parser::daemon, this)}});
+    }
+
+private:
+    template <typename... Parts>
+    Error bad(const Value& value, const Parts&... parts) const {
+        return error_at(path_, value.line, concat(value.key, ": ", parts...));
+    }
+
+    Status table(const Value& value, std::string_view where, const std::vector<Key>& keys) const {
+        if (value.type != Type::kTable) return bad(value, "expected a table, ", where);
+        for (const Value& child : value.children) {
+            const auto key = std::ranges::find(keys, child.key, &Key::name);
+            if (key == keys.end()) {
+                std::vector<std::string_view> names(keys.size());
+                std::ranges::transform(keys, names.begin(), &Key::name);
+                return error_at(path_, child.line,
+                                concat("unknown key ", quote(child.key), " ", where, " (",
+                                       suggest(child.key, names), ")"));
+            }
+            if (Status status = key->read(child); !status) return status;
+        }
+        return {};
+    }
+
+    Status amount(const Value& value, Amount& out) const {
+        if (value.type != Type::kScalar) return bad(value, R"(expected one size, such as "1G")");
+        const auto parsed = parse_amount(value.text);
+        if (!parsed) return bad(value, parsed.error().message);
+        out = *parsed;
+        return {};
+    }
+
+    Status bounded_amount(const Value& value, Amount& out) const {
+        Status status = amount(value, out);
+        if (status && out == Amount{}) return bad(value, "give a size or a share of RAM");
+        return status;
+    }
+
+    template <typename Number>
+    Status number(const Value& value, uint64_t least, uint64_t most, Number& out) const {
+        const std::string text = fold(value.text);
+        const char* const last = text.data() + text.size();
+        uint64_t parsed = kUnlimited;
+        const auto [end, error] = std::from_chars(text.data(), last, parsed);
+        const bool valid = text == "unlimited" || (error == std::errc() && end == last);
+        if (!valid || parsed < least || parsed > most) {
+            return bad(value, "expected a whole number from ", least,
+                       most == kUnlimited ? R"( up, or "unlimited")" : concat(" to ", most),
+                       value.type == Type::kScalar ? ", not " + quote(value.text) : "");
+        }
+        out = static_cast<Number>(parsed);
+        return {};
+    }
+
+    template <typename Enum>
+    Status word(const Value& value, std::span<const std::string_view> words, Enum& out) const {
+        static constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kAliases = {{
+            {"true", "on"},
+            {"yes", "on"},
+            {"false", "off"},
+            {"no", "off"},
+            {"warn", "warning"},
+            {"io-uring", "io_uring"},
+            {"hugetlbfs", "hugetlb"},
+        }};
+        std::string text = fold(value.text);
+        for (const auto& [alias, meaning] : kAliases) {
+            if (text == alias) text = meaning;
+        }
+        const auto found = std::ranges::find(words, text);
+        if (found == words.end()) {
+            return bad(value, "unknown value ", quote(value.text), " (", suggest(value.text, words),
+                       ")");
+        }
+        out = static_cast<Enum>(found - words.begin());
+        return {};
+    }
+
+    Status page_size(const Value& value, uint64_t& out) const {
+        const auto size = parse_amount(value.text);
+        if (!size || size->share || (size->value != 2 * kMiB && size->value != kGiB)) {
+            return bad(value, R"(expected "2M" or "1G", not )", quote(value.text));
+        }
+        out = size->value;
+        return {};
+    }
+
+    Status nodes(const Value& value, PoolDraft& out) const {
+        out.nodes_line = value.line;
+        if (fold(value.text) == "all") return {};
+        const auto items = value.type == Type::kArray ? std::span(value.children)
+                                                      : std::span<const Value>(&value, 1);
+        if (items.empty()) return bad(value, R"(the list is empty (name a node, or write "all"))");
+        for (const Value& item : items) {
+            int node = 0;
+            if (!number(item, 0, kHighestNode, node)) {
+                return bad(item, R"(expected "all" or a list of node numbers, such as [0, 1])");
+            }
+            if (std::ranges::count(out.nodes, node) > 0) {
+                return bad(item, "node ", node, " is listed twice");
+            }
+            out.nodes.push_back(node);
+        }
+        return {};
+    }
+
+    Status pool(const Value& value) {
+        PoolDraft out{.path = path_, .line = value.line};
+        uint32_t backing = 0;
+        const auto size = [&](const Value& v) {
+            out.size_line = v.line;
+            return bounded_amount(v, out.size);
+        };
+        Status status =
+            table(value, "in [[pool]]",
+                  {{"size", size},
+                   {"page_size", [&](const Value& v) { return page_size(v, out.pool.page_size); }},
+                   {"nodes", [&](const Value& v) { return nodes(v, out); }},
+                   {"backing", [&](const Value& v) { return word(v, kBackingWords, backing); }},
+                   {"cuda", [&](const Value& v) { return word(v, kCudaWords, out.pool.cuda); }}});
+        if (!status) return status;
+        if (out.size_line == 0) return bad(value, R"(it has no size (add size = "1G"))");
+        if (backing != 0) out.pool.backing = static_cast<Backing>(backing);
+        if (out.pool.page_size == kGiB && out.pool.backing > Backing::kHugetlb) {
+            return bad(value, R"(1G pages need backing = "hugetlb" or "auto")");
+        }
+        draft_.pools.push_back(std::move(out));
+        return {};
+    }
+
+    // [pool] is taken for a single [[pool]].
+    Status pools(const Value& value) {
+        if (value.type != Type::kArray) return pool(value);
+        for (const Value& item : value.children) {
+            if (Status status = pool(item); !status) return status;
+        }
+        return {};
+    }
+
+    Status rule(const Value& value, std::string_view kind, std::string_view name) {
+        QuotaDraft out{path_, value.line, std::string(kind), std::string(name), {}};
+        Status status = amount(value, out.limit);
+        if (status) draft_.quotas.push_back(std::move(out));
+        return status;
+    }
+
+    // To TOML, the unquoted name first.last is a table inside a table.
+    // NOLINTNEXTLINE(misc-no-recursion): as deep as the document, which is bounded
+    Status rules(std::string_view kind, const std::string& prefix, const Value& value) {
+        if (value.type != Type::kTable) {
+            return bad(value, "expected a table (put NAME = SIZE under [quota.", kind,
+                       "], and defaults under [quota.default])");
+        }
+        for (const Value& child : value.children) {
+            Status status = child.type == Type::kTable && !child.children.empty()
+                                ? rules(kind, concat(prefix, child.key, "."), child)
+                                : rule(child, kind, prefix + child.key);
+            if (!status) return status;
+        }
+        return {};
+    }
+
+    Status quotas(const Value& value) {
+        const auto named = [this](const Value& v) { return rules(v.key, "", v); };
+        const auto fallback = [this](const Value& v) { return rule(v, v.key, core::kDefaultKey); };
+        const auto defaults = [&](const Value& v) {
+            return table(v, "in [quota.default]", {{"process", fallback}, {"user", fallback}});
+        };
+        return table(value, "in [quota]",
+                     {{"default", defaults}, {"user", named}, {"group", named}, {"cgroup", named}});
+    }
+
+    Status limits(const Value& value) {
+        core::UserLimits& out = draft_.settings.limits;
+        const auto count = [this](uint64_t& field) {
+            return [this, &field](const Value& v) { return number(v, 1, kUnlimited, field); };
+        };
+        return table(value, "in [limits]",
+                     {{"connections", count(out.connections)},
+                      {"extents", count(out.extents)},
+                      {"waiting_requests", count(out.waiting_requests)},
+                      {"unread_fds", count(out.unread_fds)},
+                      {"persistent", [&](const Value& v) { return amount(v, out.persistent); }}});
+    }
+
+    Status daemon(const Value& value) {
+        Config& out = draft_.settings;
+        const auto workers = [&](const Value& v) -> Status {
+            if (fold(v.text) != "auto") return number(v, 0, kMostWorkers, out.workers);
+            out.workers = 0;
+            return {};
+        };
+        return table(
+            value, "in [daemon]",
+            {{"event_loop",
+              [&](const Value& v) { return word(v, kEventLoopWords, out.event_loop); }},
+             {"log_level", [&](const Value& v) { return word(v, kLogLevelWords, out.log_level); }},
+             {"workers", workers},
+             {"keep_free", [&](const Value& v) { return bounded_amount(v, out.keep_free); }}});
+    }
+
+    const std::string& path_;
+    Draft& draft_;
+};
+
+}  // namespace
+
+Status parse(std::string_view text, const std::string& path, Draft& draft) {
+    const auto root = parse_document(text, path);
+    if (!root) return root.error();
+    draft.settings.files.push_back(path);
+    return Parser(path, draft).file(*root);
+}
+
+}  // namespace pinmem::config

@@ -1,0 +1,65 @@
+#include "daemon/config/words.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "common/text.hpp"
+
+namespace pinmem::config {
+namespace {
+
+constexpr size_t kLongestQuote = 200;
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+    std::vector<size_t> row(to.size() + 1);
+    std::iota(row.begin(), row.end(), size_t{0});
+    for (const char letter : from) {
+        size_t diagonal = row[0]++;
+        for (size_t i = 1; i < row.size(); ++i) {
+            const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+            diagonal = row[i];
+            row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+        }
+    }
+    return row.back();
+}
+
+}  // namespace
+
+std::string fold(std::string_view text) {
+    std::string out(text);
+    // Text pasted from a web page has no-break spaces.
+    for (size_t at = 0; (at = out.find("\xc2\xa0", at)) != std::string::npos;) {
+        out.replace(at, 2, " ");
+    }
+    out.erase(out.find_last_not_of(" \t\r\n") + 1);
+    out.erase(0, out.find_first_not_of(" \t\r\n"));
+    for (char& letter : out) {
+        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    return out;
+}
+
+std::string quote(std::string_view text) {
+    return concat('"', printable(text.substr(0, kLongestQuote)),
+                  text.size() > kLongestQuote ? "..." : "", '"');
+}
+
+std::string suggest(std::string_view word, std::span<const std::string_view> known) {
+    const std::string folded = fold(word);
+    std::string_view nearest;
+    size_t best = std::max<size_t>(2, folded.size() / 3) + 1;
+    std::string all;
+    for (const std::string_view candidate : known) {
+        all += concat(all.empty() ? "" : ", ", candidate);
+        const size_t distance = edit_distance(folded, candidate);
+        if (distance < best && distance < candidate.size()) {
+            best = distance;
+            nearest = candidate;
+        }
+    }
+    return nearest.empty() ? "use one of: " + all : concat("did you mean ", quote(nearest), "?");
+}
+
+}  // namespace pinmem::config
