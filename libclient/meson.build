@@ -1,1 +1,65 @@
-# Filled in by the library's sources.
+libpinmem_inc = include_directories('include')
+
+libpinmem_headers = files(
+  'include/pinmem/named.h',
+  'include/pinmem/pinmem.h',
+  'include/pinmem/slice.h',
+)
+
+libpinmem_sources = files(
+  'src/acquire.cpp',
+  'src/api.cpp',
+  'src/assembly.cpp',
+  'src/client.cpp',
+  'src/fallback.cpp',
+  'src/fork_gate.cpp',
+  'src/link.cpp',
+  'src/mapping.cpp',
+  'src/named.cpp',
+  'src/registration.cpp',
+  'src/session.cpp',
+  'src/slice.cpp',
+)
+
+# The version script decides what is exported, so nothing else can be interposed.
+libpinmem_static = static_library(
+  'pinmem-client',
+  libpinmem_sources,
+  include_directories: libpinmem_inc,
+  dependencies: protocol_dep,
+  cpp_args: cxx.get_supported_arguments('-fno-semantic-interposition'),
+  gnu_symbol_visibility: 'default',
+  pic: true,
+)
+
+# For the Python extension, which carries the library inside, and for tests of the internals.
+libpinmem_static_dep = declare_dependency(
+  link_with: libpinmem_static,
+  include_directories: libpinmem_inc,
+  dependencies: protocol_dep,
+)
+
+# It stays loaded after dlclose, since threads that used a heap run its code when they exit.
+libpinmem = shared_library(
+  'pinmem',
+  link_whole: libpinmem_static,
+  dependencies: protocol_dep,
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'libpinmem.map',
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: 'libpinmem.map',
+  version: meson.project_version(),
+  soversion: '0',
+  install: true,
+)
+
+libpinmem_dep = declare_dependency(link_with: libpinmem, include_directories: libpinmem_inc)
+meson.override_dependency('pinmem', libpinmem_dep)
+
+install_headers(libpinmem_headers, subdir: 'pinmem')
+import('pkgconfig').generate(
+  libpinmem,
+  name: 'pinmem',
+  description: 'Pinned host memory from pinmemd',
+)

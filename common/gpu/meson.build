@@ -1,1 +1,1 @@
-common_sources += files()
+common_sources += files('cuda.cpp', 'devices.cpp', 'hip.cpp', 'library.cpp', 'pinner.cpp')

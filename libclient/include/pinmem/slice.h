@@ -109,7 +109,8 @@ enum {
     PINMEM_SLICE_CREATED = 1 << 4, /* named: this call made it, so fill it and publish it */
     PINMEM_SLICE_PUBLISHED = 1 << 5,
     PINMEM_SLICE_PERSISTENT = 1 << 6,
-    PINMEM_SLICE_INHERITED = 1 << 7 /* through fork */
+    PINMEM_SLICE_INHERITED = 1 << 7,      /* through fork */
+    PINMEM_SLICE_REGISTER_FAILED = 1 << 8 /* the driver refused; see registration_error */
 };
 
 /* Set struct_size before the call. The pointers live as long as the slice. */
@@ -130,6 +131,7 @@ typedef struct pinmem_slice_info {
     size_t metadata_size;
     uint32_t owner;
     uint32_t reserved;
+    const char* registration_error; /* NULL, or why the driver refused the slice */
 } pinmem_slice_info;
 
 /* A part of a slice. This struct will never grow. */

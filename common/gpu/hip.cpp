@@ -1,0 +1,129 @@
+// AMD's HIP runtime.
+//
+// Nearly every HIP call starts the runtime. So whether the program has done that is asked of the
+// HSA library beneath it, which answers without starting.
+#include <array>
+#include <cerrno>
+
+#include "common/gpu/backend.hpp"
+#include "common/gpu/cuda_api.hpp"
+#include "common/gpu/library.hpp"
+
+namespace pinmem::gpu {
+namespace {
+
+// HIP has CUDA's numbers for the errors and flags that are used here.
+using cuda::kSuccess;
+
+constexpr int kHsaVersionMajor = 0;
+
+struct HipApi {
+    static constexpr Vendor kVendor = Vendor::kHip;
+
+    int (*hsa_system_info)(int, void*) = nullptr;
+    const char* (*error_name)(int) = nullptr;
+    int (*take_last_error)() = nullptr;
+    int (*device_count)(int*) = nullptr;
+    int (*device_pci_address)(char*, int, int) = nullptr;
+    int (*host_register)(void*, size_t, unsigned) = nullptr;
+    int (*host_unregister)(void*) = nullptr;
+    int (*event_query)(void*) = nullptr;
+    int (*event_synchronize)(void*) = nullptr;
+
+    void bind(Library& find) {
+        find("hsa_system_get_info", hsa_system_info);
+        find("hipGetErrorName", error_name);
+        find("hipGetLastError", take_last_error);
+        find("hipGetDeviceCount", device_count);
+        find("hipDeviceGetPCIBusId", device_pci_address);
+        find("hipHostRegister", host_register);
+        find("hipHostUnregister", host_unregister);
+        find("hipEventQuery", event_query);
+        find("hipEventSynchronize", event_synchronize);
+    }
+
+    Error failure(const char* call, int code) const {
+        // The program's next check of a kernel launch would take the blame.
+        take_last_error();
+        const char* name = error_name(code);
+        return fail(errno_from_driver(code), call, " returned ",
+                    name == nullptr ? "HIP error" : name, " (", code, ")");
+    }
+};
+
+class HipPinner final : public Pinner {
+public:
+    explicit HipPinner(const HipApi& api) : api_(api) {}
+
+    Result<void*> pin(void* base, size_t bytes, bool read_only) override {
+        const int code = api_.host_register(
+            base, bytes, cuda::kRegisterPortable | (read_only ? cuda::kRegisterReadOnly : 0));
+        if (code != kSuccess) return api_.failure("hipHostRegister", code);
+        return nullptr;
+    }
+
+    Status unpin(void* base, size_t /*bytes*/, void* /*handle*/) override {
+        const int code = api_.host_unregister(base);
+        if (code == kSuccess) return {};
+        Error error = api_.failure("hipHostUnregister", code);
+        if (code == cuda::kNotRegistered || code == cuda::kDeinitialized) return {};
+        return error;
+    }
+
+private:
+    const HipApi& api_;
+};
+
+Result<const HipApi*> api_with_device(int device) {
+    auto api = load_api<HipApi>(Load::kIfNeeded);
+    if (!api) return api;
+    int count = 0;
+    if (const int code = (*api)->device_count(&count); code != kSuccess) {
+        return fail(ENODEV,
+                    "no usable HIP device: ", (*api)->failure("hipGetDeviceCount", code).message);
+    }
+    if (device >= count) {
+        return fail(ENODEV, "there is no HIP device ", device, " among the ", count, " visible");
+    }
+    return api;
+}
+
+std::unique_ptr<Pinner> active_hip_pinner() {
+    const auto api = load_api<HipApi>(Load::kNever);
+    uint16_t version = 0;
+    if (!api || (*api)->hsa_system_info(kHsaVersionMajor, &version) != 0) return nullptr;
+    return std::make_unique<HipPinner>(**api);
+}
+
+Result<std::unique_ptr<Pinner>> start_hip_pinner(int device) {
+    const auto api = api_with_device(device);
+    if (!api) return api.error();
+    return std::unique_ptr<Pinner>(std::make_unique<HipPinner>(**api));
+}
+
+Result<std::string> hip_pci_address(int device) {
+    const auto api = api_with_device(device);
+    if (!api) return api.error();
+    std::array<char, 32> text{};
+    const int code = (*api)->device_pci_address(text.data(), text.size() - 1, device);
+    if (code != kSuccess) return (*api)->failure("hipDeviceGetPCIBusId", code);
+    return std::string(text.data());
+}
+
+Result<bool> check_hip_event(void* event, bool wait) {
+    const auto api = load_api<HipApi>(Load::kNever);
+    if (!api) return api.error();
+    const int code = (wait ? (*api)->event_synchronize : (*api)->event_query)(event);
+    if (code == kSuccess) return true;
+    if (code != cuda::kNotReady) {
+        return (*api)->failure(wait ? "hipEventSynchronize" : "hipEventQuery", code);
+    }
+    (*api)->take_last_error();
+    return false;
+}
+
+}  // namespace
+
+const Backend kHipBackend{active_hip_pinner, start_hip_pinner, hip_pci_address, check_hip_event};
+
+}  // namespace pinmem::gpu

@@ -1,0 +1,48 @@
+// Turns a Grant and its Batches into one mapped range, and believes none of them unchecked.
+//
+// A grant that cannot be mapped is still read to its end, so that the connection stays in step and
+// the lease can be released.
+#pragma once
+
+#include <vector>
+
+#include "libclient/src/mapping.hpp"
+#include "protocol/frame.hpp"
+#include "protocol/transport.hpp"
+
+namespace pinmem::client {
+
+class Assembly {
+public:
+    Assembly(Mapping& mapping, uint64_t least_bytes)
+        : mapping_(mapping), least_bytes_(least_bytes) {}
+
+    // Takes note of a Grant or a Batch. Fails with EPROTO.
+    Status accept(const protocol::Frame& frame);
+    // Maps the extents of the message that was accepted last.
+    void map(const ForkGate& gate, const protocol::Packet& packet);
+    // Unmaps what has come, to ask again.
+    void reset();
+
+    bool started() const { return grant_.lease != 0; }
+    bool complete() const { return started() && grant_.extents.size() == grant_.extent_count; }
+    // The first failure to map. EMFILE if the kernel dropped fds.
+    const Status& status() const { return status_; }
+    // With the extents of all batches.
+    protocol::Grant& grant() { return grant_; }
+
+private:
+    Status check_grant() const;
+    Status check_batch();
+    Status map_batch(const ForkGate& gate, const std::vector<Fd>& fds);
+
+    Mapping& mapping_;
+    uint64_t least_bytes_;
+    protocol::Grant grant_;
+    size_t batch_first_ = 0;  // an index into grant_.extents
+    uint64_t batch_offset_ = 0;
+    uint64_t announced_bytes_ = 0;
+    Status status_;
+};
+
+}  // namespace pinmem::client

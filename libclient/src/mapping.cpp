@@ -1,0 +1,111 @@
+#include "libclient/src/mapping.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/size.hpp"
+#include "libclient/src/api.hpp"
+
+namespace pinmem::client {
+namespace {
+
+constexpr int kResident = MAP_SHARED | MAP_POPULATE;
+
+int protection_for(bool writable) {
+    return writable ? PROT_READ | PROT_WRITE : PROT_READ;
+}
+
+Error cannot_map(int code, size_t bytes) {
+    Error error = system_error(code, "cannot map ", format_size(bytes));
+    if (code == ENOMEM) error.message += " (check ulimit -v and the sysctl vm.max_map_count)";
+    return error;
+}
+
+void unmap(std::span<std::byte> range) {
+    if (!range.empty()) ::munmap(range.data(), range.size());
+}
+
+}  // namespace
+
+size_t system_page_size() {
+    return static_cast<size_t>(::getpagesize());
+}
+
+Status Mapping::map_new(const ForkGate& gate, size_t bytes, int protection, int flags, int fd) {
+    void* base = ::mmap(nullptr, bytes, protection, flags, fd, 0);
+    if (base == MAP_FAILED) return cannot_map(errno, bytes);
+    used_ = whole_ = {static_cast<std::byte*>(base), bytes};
+    enlist(gate);
+    return {};
+}
+
+Status Mapping::map_whole(const ForkGate& gate, int fd, size_t bytes, bool writable) {
+    return map_new(gate, bytes, protection_for(writable), kResident, fd);
+}
+
+Status Mapping::map_anonymous(const ForkGate& gate, size_t bytes) {
+    // Shared, so that a fork treats it like any other slice.
+    return map_new(gate, bytes, protection_for(true), MAP_SHARED | MAP_ANONYMOUS, -1);
+}
+
+Status Mapping::reserve(const ForkGate& gate, size_t bytes, size_t alignment) {
+    Status status = map_new(gate, bytes + alignment - system_page_size(), PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    if (!status) return status;
+    const auto address = reinterpret_cast<uintptr_t>(whole_.data());
+    used_ = whole_.subspan(round_up(address, alignment) - address, bytes);
+    return {};
+}
+
+Status Mapping::map_part(int fd, size_t offset, size_t bytes, bool writable) {
+    if (::mmap(data() + offset, bytes, protection_for(writable), kResident | MAP_FIXED, fd, 0) ==
+        MAP_FAILED) {
+        return cannot_map(errno, bytes);
+    }
+    return {};
+}
+
+void Mapping::trim_reservation() {
+    const auto head = static_cast<size_t>(used_.data() - whole_.data());
+    unmap(whole_.first(head));
+    unmap(whole_.subspan(head + used_.size()));
+    whole_ = used_;
+}
+
+void Mapping::keep_from_core_dumps() {
+    ::madvise(whole_.data(), whole_.size(), MADV_DONTDUMP);
+}
+
+Status Mapping::settle(bool keep_from_children) {
+    if (whole_.empty()) return {};
+    const ForkGate gate;
+    if (keep_from_children && ::madvise(whole_.data(), whole_.size(), MADV_DONTFORK) < 0) {
+        return system_error(errno, "cannot keep the slice from children");
+    }
+    delist(gate);
+    settled_ = true;
+    kept_from_children_ = keep_from_children;
+    generation_ = fork_generation();
+    return {};
+}
+
+void Mapping::reset() noexcept {
+    if (whole_.empty()) return;
+    if (!settled_) {
+        const ForkGate gate;
+        delist(gate);
+        unmap(whole_);
+    } else if (!kept_from_children_ || generation_ == fork_generation()) {
+        // A child that never had the range may have put something else there.
+        unmap(whole_);
+    }
+    used_ = whole_ = {};
+    settled_ = false;
+}
+
+void Mapping::drop_in_child() noexcept {
+    unmap(whole_);
+    used_ = whole_ = {};
+}
+
+}  // namespace pinmem::client

@@ -1,0 +1,59 @@
+// The C API's slice: a mapping, what the daemon said of it, and its registration.
+//
+// Only the registration and the publication change once the caller has it. In a forked child the
+// registration is the parent's, so it is neither reported nor undone.
+#pragma once
+
+#include <pinmem/slice.h>
+
+#include <forward_list>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "libclient/src/api.hpp"
+#include "libclient/src/client.hpp"
+
+struct pinmem_slice {
+    explicit pinmem_slice(pinmem_client* owner) : client(pinmem::client::retain(owner)) {}
+
+    bool inherited() const { return generation != pinmem::client::fork_generation(); }
+
+    pinmem::client::ClientRef client;
+    pinmem::client::Mapping mapping;
+    uint64_t generation = pinmem::client::fork_generation();
+    int device = 0;  // where a required registration starts the driver
+    std::string name;
+    std::vector<pinmem_range> extents;
+
+    std::mutex registering;  // held across the driver's calls, so never taken if inherited
+    pinmem::client::Driver driver;
+
+    mutable std::mutex mutex;  // for the rest; taken only inside the fork gate
+    pinmem_slice_info info{};
+    std::vector<pinmem::gpu::Piece> pieces;
+    std::forward_list<std::string> texts;  // all that `info` has ever pointed to
+
+    // A copy of `text` that lives as long as the slice.
+    const char* keep(std::string_view text);
+};
+
+namespace pinmem::client {
+
+// Fails with EINVAL unless `mode` is a PINMEM_REGISTER_* value.
+Status check_registration_mode(uint32_t mode);
+
+// Asks for a grant, and maps it into `slice`. On failure no lease is left.
+Status receive_grant(pinmem_slice& slice, Request& request, uint64_t least_bytes);
+
+// Fills `slice` from the client's fallback. `node` is -1, or the only node to use.
+Status map_fallback(pinmem_slice& slice, size_t bytes, int node);
+
+// Registers a mapped slice and gives it to the caller, or else releases it.
+Status hand_over(std::unique_ptr<pinmem_slice> slice, uint32_t registration, uint32_t flags,
+                 pinmem_slice** out);
+
+// The PINMEM_SLICE_* flags for those of a Grant or a NameInfo.
+uint32_t slice_flags(uint32_t wire_flags);
+
+}  // namespace pinmem::client
