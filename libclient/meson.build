@@ -5,6 +5,12 @@ libpinmem_headers = files(
   'include/pinmem/pinmem.h',
   'include/pinmem/slice.h',
 )
+libpinmem_headers += files(
+  'include/pinmem/fence.h',
+  'include/pinmem/heap.h',
+  'include/pinmem/ring.h',
+  'include/pinmem/workspace.h',
+)
 
 libpinmem_sources = files(
   'src/acquire.cpp',
@@ -19,6 +25,28 @@ libpinmem_sources = files(
   'src/registration.cpp',
   'src/session.cpp',
   'src/slice.cpp',
+)
+libpinmem_sources += files(
+  'src/fence/fence.cpp',
+  'src/heap/allocation.cpp',
+  'src/heap/cache_set.cpp',
+  'src/heap/deferred.cpp',
+  'src/heap/heap.cpp',
+  'src/heap/heap_api.cpp',
+  'src/heap/page_store.cpp',
+  'src/heap/presence.cpp',
+  'src/heap/runs.cpp',
+  'src/heap/shard.cpp',
+  'src/heap/slice_source.cpp',
+  'src/heap/supply.cpp',
+  'src/heap/thread_cache.cpp',
+  'src/ring/batch.cpp',
+  'src/ring/producer.cpp',
+  'src/ring/ring.cpp',
+  'src/ring/ring_api.cpp',
+  'src/workspace/buffer.cpp',
+  'src/workspace/workspace.cpp',
+  'src/workspace/workspace_api.cpp',
 )
 
 # The version script decides what is exported, so nothing else can be interposed.

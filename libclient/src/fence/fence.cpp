@@ -1,0 +1,132 @@
+#include "libclient/src/fence/fence.hpp"
+
+#include "common/gpu/events.hpp"
+#include "libclient/src/fence/deadline.hpp"
+#include "libclient/src/heap/checks.hpp"
+
+using namespace pinmem;
+using namespace pinmem::heap;
+
+pinmem_fence::pinmem_fence(const pinmem_fence_options& options)
+    : options_(options), generation_(client::fork_generation()) {}
+
+pinmem_fence::~pinmem_fence() {
+    if (options_.destroy != nullptr && !is_inherited_event()) options_.destroy(options_.user);
+}
+
+// A driver does not work in a forked child.
+bool pinmem_fence::is_inherited_event() const {
+    return options_.event != nullptr && generation_ != client::fork_generation();
+}
+
+int pinmem_fence::ask_driver(bool block, std::string& detail) const {
+    if (is_inherited_event()) {
+        detail = "its event was inherited through fork";
+        return -EPERM;
+    }
+    const gpu::Vendor vendor =
+        options_.driver == PINMEM_DRIVER_HIP ? gpu::Vendor::kHip : gpu::Vendor::kCuda;
+    const auto failed = [&](const Error& error) {
+        detail = error.message;
+        return error.code != EAGAIN ? -error.code : -EIO;
+    };
+    if (block) {
+        const Status waited = gpu::synchronize_event(vendor, options_.event);
+        return waited ? 0 : failed(waited.error());
+    }
+    const Result<bool> done = gpu::query_event(vendor, options_.event);
+    if (!done) return failed(done.error());
+    return *done ? 0 : -EAGAIN;
+}
+
+int pinmem_fence::ask(bool block) noexcept {
+    if (const int known = outcome(); known != -EAGAIN) return known;
+    std::string detail;
+    int answer = 0;
+    try {
+        if (options_.event != nullptr) {
+            answer = ask_driver(block, detail);
+        } else {
+            answer = (block ? options_.wait : options_.query)(options_.user);
+        }
+        // Most likely a callback that returns "true" for one of the two. Guessing would be unsafe.
+        if (answer > 0) {
+            detail = concat("its callback returned ", answer, ", not 0 or a negative errno");
+            answer = -EINVAL;
+        }
+    } catch (...) {
+        answer = -EIO;
+    }
+    if (answer != -EAGAIN) {
+        const std::lock_guard lock(settling_);
+        if (outcome() == -EAGAIN) {
+            detail_ = std::move(detail);
+            outcome_.store(answer, std::memory_order_release);
+        }
+    }
+    return outcome();
+}
+
+int pinmem_fence::wait(uint32_t timeout_ms) noexcept {
+    const bool can_block = options_.event != nullptr || options_.wait != nullptr;
+    const bool block = can_block && timeout_ms == PINMEM_WAIT_FOREVER;
+    Backoff backoff{Deadline(timeout_ms)};
+    int answer = ask(block);
+    while (answer == -EAGAIN && backoff.pause()) answer = ask(block);
+    return answer;
+}
+
+Error pinmem_fence::failure() const {
+    const int code = -outcome();
+    return fail(code, "a fence failed: ", detail_.empty() ? errno_text(code) : detail_,
+                " (the memory behind it is not reused)");
+}
+
+namespace {
+
+int check_options(const pinmem_fence_options& options) {
+    if (const int code = check_no_flags("pinmem_fence_options", options.flags)) return code;
+    const bool has_callback = options.query != nullptr || options.wait != nullptr;
+    if (options.event != nullptr ? has_callback : options.query == nullptr) {
+        return refuse(EINVAL, "a fence needs either an event or a query callback, and not both");
+    }
+    if (options.driver > PINMEM_DRIVER_HIP) {
+        return refuse(EINVAL, "a fence's driver must be CUDA or HIP, not ", options.driver,
+                      " (use a callback for any other)");
+    }
+    return 0;
+}
+
+}  // namespace
+
+int pinmem_fence_create(const pinmem_fence_options* options, pinmem_fence** fence) {
+    return guarded([&] {
+        if (fence == nullptr) return refuse_null("pinmem_fence_create");
+        pinmem_fence_options settings{};
+        if (const int code = read_into(options, settings)) return code;
+        if (const int code = check_options(settings)) return code;
+        *fence = new pinmem_fence(settings);
+        return 0;
+    });
+}
+
+int pinmem_fence_query(pinmem_fence* fence) {
+    return guarded([&] {
+        const int answer = fence != nullptr ? fence->poll() : 0;
+        return answer == 0 || answer == -EAGAIN ? answer : client::set_error(fence->failure());
+    });
+}
+
+int pinmem_fence_wait(pinmem_fence* fence, uint32_t timeout_ms) {
+    return guarded([&] {
+        const int answer = fence != nullptr ? fence->wait(timeout_ms) : 0;
+        if (answer == -EAGAIN) {
+            return refuse(ETIMEDOUT, "a fence was still pending after ", timeout_ms, " ms");
+        }
+        return answer == 0 ? 0 : client::set_error(fence->failure());
+    });
+}
+
+void pinmem_fence_release(pinmem_fence* fence) {
+    if (fence != nullptr) fence->release();
+}

@@ -1,0 +1,82 @@
+// A heap's slices: when to acquire one and how large, and when to release it.
+//
+// One lock is held across calls to the daemon, so that two threads at the edge of a quota do not
+// fail each other, and a trim cannot miss a slice that is on its way out. Threads whose needs the
+// heap can already meet never take it. A wait for other clients is made without it.
+#pragma once
+
+#include <pinmem/heap.h>
+
+#include <functional>
+#include <list>
+
+#include "libclient/src/heap/page_store.hpp"
+#include "libclient/src/heap/slice_source.hpp"
+
+namespace pinmem::heap {
+
+class Supply {
+public:
+    struct Need {
+        size_t bytes;
+        size_t alignment;
+    };
+    enum class Effort {
+        kStep,   // ask for more than is needed
+        kExact,  // ask for no more
+        kWait,   // the same, with the options' timeout
+    };
+    enum class Release {
+        kSurplus,  // what is over the cache's bound
+        kCache,    // all that is unused, but the initial slice
+        kAll,      // all that is unused
+    };
+
+    Supply(PageStore& pages, pinmem_client* client, const pinmem_heap_options& options,
+           const pinmem_acquire_options& acquire);
+
+    int acquire_initial(size_t bytes);
+    // Adds slices until `attempt` succeeds.
+    int grow(Need need, Effort effort, const std::function<bool(Reach)>& attempt);
+
+    // Cheap unless there is something to do. The caller holds no other lock of the heap.
+    void settle() {
+        if (pages_.surplus_bytes() > cache_limit()) release(Release::kSurplus);
+    }
+    // True if any slice went.
+    bool release(Release which);
+    // In a forked child, where the rest of the heap may have been caught halfway through a change.
+    void release_inherited();
+
+    int register_all(bool require);
+
+    const SliceSource& source() const { return source_; }
+    uint64_t lock_waits() const { return mutex_.waits(); }
+
+private:
+    struct Holding {
+        SlicePtr slice;
+        Region region;
+    };
+
+    size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
+    size_t room() const;
+    size_t step() const;
+    int acquire_waiting(size_t bytes, std::unique_lock<CountingMutex>& lock, SlicePtr& slice);
+    int adopt(SlicePtr slice, bool dedicated, bool kept);
+    int register_locked(bool require);
+    bool release_locked(Release which);
+    Region* next_to_release(Release which);
+    int refuse_full(size_t bytes) const;
+
+    PageStore& pages_;
+    const uint64_t max_bytes_;
+    const uint64_t slice_bytes_;
+    const uint64_t cache_bytes_;
+    std::atomic<unsigned> waiters_{0};  // for them, nothing is cached
+    SliceSource source_;
+    CountingMutex mutex_;
+    std::list<Holding> holdings_;
+};
+
+}  // namespace pinmem::heap
