@@ -3,7 +3,9 @@ libpinmem_inc = include_directories('include')
 libpinmem_headers = files(
   'include/pinmem/named.h',
   'include/pinmem/pinmem.h',
+  'include/pinmem/pinmem.hpp',
   'include/pinmem/slice.h',
+  'include/pinmem/slice.hpp',
 )
 libpinmem_headers += files(
   'include/pinmem/fence.h',

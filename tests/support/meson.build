@@ -30,3 +30,5 @@ foreach name : ['pinmemd', 'pinmemctl']
 endforeach
 
 event_loops = ['io_uring', 'epoll']
+
+subdir('drivers')

@@ -1,0 +1,9 @@
+// libpinmem for C++20. Link with -lpinmem; docs/api.md is the reference.
+#ifndef PINMEM_PINMEM_HPP
+#define PINMEM_PINMEM_HPP
+
+#include <pinmem/pinmem.h>
+
+#include <pinmem/slice.hpp>
+
+#endif

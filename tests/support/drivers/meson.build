@@ -1,0 +1,30 @@
+test_gpu_model = static_library(
+  'pinmem-gpu-model',
+  'model.cpp',
+  dependencies: common_dep,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+test_libcuda = shared_library(
+  'cuda',
+  'cuda.cpp',
+  link_whole: test_gpu_model,
+  dependencies: common_dep,
+  gnu_symbol_visibility: 'hidden',
+  soversion: '1',
+)
+subdir('hip')
+
+# control.hpp. The drivers are loaded at run time, so they are among test_depends.
+test_gpu_dep = declare_dependency(
+  link_with: static_library(
+    'pinmem-gpu-control',
+    'control.cpp',
+    cpp_args: '-DPINMEM_TEST_DRIVERS="@0@"'.format(meson.current_build_dir()),
+    dependencies: harness_dep,
+  ),
+  dependencies: harness_dep,
+)
+test_depends += [test_libcuda, test_libhip]
+test_env += {'PINMEM_TEST_CUDA_DIR': meson.current_build_dir()}

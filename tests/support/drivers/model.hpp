@@ -1,0 +1,99 @@
+// The GPU that both test drivers pretend to have: registered ranges, and one queue of copies.
+//
+// A registration takes the kernel's long-term pin, through io_uring's fixed buffers. A thread
+// carries out copies some time after they were asked for. All streams share its queue, which is
+// one of the orders that a real device may choose. Codes are CUDA's, which HIP shares.
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "common/fd.hpp"
+#include "common/gpu/cuda_api.hpp"
+#include "tests/support/drivers/board.hpp"
+
+#define DRIVER_API extern "C" [[gnu::visibility("default")]]
+
+namespace pinmem::test {
+
+inline constexpr int kInvalidHandle = 400;
+
+class GpuModel {
+public:
+    static GpuModel& get();
+
+    GpuBoard& board() { return *board_; }
+    const std::vector<int>& compute_modes() const { return modes_; }
+    static int copy_text(std::string_view text, char* out, int capacity);
+    static int pci_address(char* out, int capacity);
+
+    // Every function begins with this. It counts the call, and may inject a failure.
+    int enter(std::string_view function);
+    int initialise();
+    // False in the child of a process that had initialised it.
+    bool usable() const { return initialised_ && !forked_; }
+
+    // `owner` is the context whose end also ends the registration.
+    int add_range(void* base, size_t bytes, unsigned flags, const void* owner);
+    int remove_range(void* base);
+    void remove_ranges_of(const void* owner);
+
+    // `host` is whichever of the two is host memory.
+    int copy(void* to, const void* from, size_t bytes, const void* host);
+    void allow(int64_t copies);
+    int synchronize();
+
+    int create_event(void** event);
+    int destroy_event(void* event);
+    int record_event(void* event);
+    int check_event(void* event, bool wait);
+
+private:
+    struct Range {
+        size_t bytes = 0;
+        const void* owner = nullptr;
+        Fd ring;  // holds the pin, if there is one
+    };
+    struct Copy {
+        void* to = nullptr;
+        const void* from = nullptr;
+        size_t bytes = 0;
+        uintptr_t range = 0;  // the base of its registration, or 0 if it is staged
+        std::string staged;
+    };
+    using Ranges = std::map<uintptr_t, Range>;
+
+    GpuModel();
+    void read_environment();
+    Ranges::iterator overlapping(uintptr_t begin, size_t bytes);
+    void remove(Ranges::iterator range);
+    [[noreturn]] void run_copies();
+
+    GpuBoard own_board_{};
+    GpuBoard* board_ = &own_board_;
+    std::vector<int> modes_;
+    std::atomic<bool> initialised_ = false;
+    std::atomic<bool> forked_ = false;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    Ranges ranges_;
+    size_t registered_bytes_ = 0;
+    std::deque<Copy> queue_;
+    bool copier_started_ = false;
+    int64_t allowed_ = INT64_MAX;
+    uint64_t submitted_ = 0;
+    uint64_t completed_ = 0;
+    uintptr_t last_event_ = 0;
+    std::map<void*, uint64_t> events_;  // the number of copies that each one follows
+};
+
+// Null for a code that the model has no name for.
+const char* code_name(int code);
+
+}  // namespace pinmem::test
