@@ -101,6 +101,12 @@ compile() {
     if [[ -t 1 ]]; then "${command[@]}"; else "${command[@]}" --quiet; fi || die "the build failed"
 }
 
+# targets DIR CONDITION: ninja's names for the targets that meet a jq condition.
+targets() {
+    jq -r --arg dir "$1/" ".[] | select($2) | .filename[] | ltrimstr(\$dir)" \
+        "$1/meson-info/intro-targets.json"
+}
+
 # Each of these two installs what its build needs, configures it, and sets BUILD.
 
 # For tests: quick to compile. $PINMEM_BUILD names a directory that is already configured.

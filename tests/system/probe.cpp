@@ -122,8 +122,9 @@ private:
     Answer acquire(std::string request) {
         pinmem_acquire_options options{.struct_size = sizeof options};
         char* rest = request.data();
-        const auto bytes = parse_size(::strsep(&rest, ","));
-        if (!bytes) return bytes.error();
+        const std::string size = ::strsep(&rest, ",");
+        if (!size.ends_with('M')) return fail(EINVAL, "a size is MiB, as in 8M, not ", size);
+        const size_t bytes = std::stoul(size) * kMiB;
         while (char* value = ::strsep(&rest, ",")) {
             const std::string key = ::strsep(&value, "=");
             if (key == "node" && value) {
@@ -142,7 +143,7 @@ private:
             }
         }
         pinmem_slice* slice = nullptr;
-        if (const int code = pinmem_acquire(client_, *bytes, &options, &slice)) return outcome(code);
+        if (const int code = pinmem_acquire(client_, bytes, &options, &slice)) return outcome(code);
         return keep(slice);
     }
 
