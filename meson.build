@@ -32,6 +32,7 @@ if with_daemon
   subdir('tools')
   subdir('systemd')
   subdir('docs')
+  subdir('scripts')
 endif
 if with_tests
   subdir('tests')

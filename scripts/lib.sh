@@ -92,13 +92,35 @@ configure() {
     echo "$*" >"$dir/run-options"
 }
 
+# configure_quick DIR [MESON OPTION...]: a build that is quick to compile. Precompiling
+# standard.hpp halves the time. GCC takes the variant whose macros fit, or else reads the text.
+configure_quick() {
+    local dir=$1 header=$1/pch/standard.hpp flags=(-fPIC -pthread) option
+    mkdir -p "$header.gch"
+    if ! cmp -s "$ROOT/scripts/standard.hpp" "$header"; then
+        rm -f "$header".gch/*
+        cp "$ROOT/scripts/standard.hpp" "$header"
+    fi
+    configure "$@" -Doptimization=0 -Ddebug=false \
+        -Dcpp_args="['-fPIC', '-pthread', '-Wno-invalid-pch', '-include$header']"
+
+    [[ ! -f $header.gch/tests ]] || return 0
+    for option; do
+        [[ $option != -Db_sanitize=* ]] || flags+=("-fsanitize=${option#*=}")
+    done
+    flags+=(-std=c++20 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -x c++-header "$header")
+    "${CXX:-c++}" "${flags[@]}" -o "$header.gch/plain" &
+    "${CXX:-c++}" "${flags[@]}" -DGTEST_HAS_PTHREAD=1 -o "$header.gch/tests"
+    wait $!
+}
+
 # compile DIR [TARGET...]: with $JOBS compilers, or one for each CPU.
 compile() {
-    local dir=$1 command
+    local dir=$1 options=(-j "${JOBS:-$(nproc)}")
     shift
     say "building ${dir#"$ROOT"/}"
-    command=(ninja -C "$dir" -j "${JOBS:-$(nproc)}" "$@")
-    if [[ -t 1 ]]; then "${command[@]}"; else "${command[@]}" --quiet; fi || die "the build failed"
+    [[ -t 1 ]] || options+=(--quiet)
+    ninja -C "$dir" "${options[@]}" "$@" || die "the build failed"
 }
 
 # targets DIR CONDITION: ninja's names for the targets that meet a jq condition.
@@ -113,7 +135,7 @@ targets() {
 use_test_build() {
     need_packages build test
     BUILD=$(realpath -m "${PINMEM_BUILD:-$ROOT/build/test}")
-    [[ ${PINMEM_BUILD:-} ]] || configure "$BUILD" -Doptimization=0 -Ddebug=false
+    [[ ${PINMEM_BUILD:-} ]] || configure_quick "$BUILD"
 }
 
 # For measurements: optimised as a release is.
@@ -122,6 +144,28 @@ use_release_build() {
     BUILD=$ROOT/build/release
     configure "$BUILD" -Doptimization=2 -Ddebug=false
 }
+
+# Builds what the tests say that they need, which leaves out the benchmarks.
+compile_tests() {
+    local needed
+    ninja -C "$1" --quiet build.ninja >/dev/null || die "meson could not configure $1"
+    needed=$(jq -c '[.[].depends[]] | unique' "$1/meson-info/intro-tests.json")
+    # shellcheck disable=SC2046  # target names have no spaces
+    compile "$1" $(targets "$1" "(.id | IN(${needed}[])) or (.installed and .type != \"custom\")")
+}
+
+# So that a program that crashes is not judged by an earlier run's report.
+forget_results() { rm -f "$1"/*.xml "$1/meson-logs/testlog.json"; }
+
+# run_test_programs DIR [MESON TEST OPTION...]: `tally` tells how it went.
+run_test_programs() {
+    # shellcheck disable=SC2086  # a command and its arguments
+    ${TEST_WRAPPER:-} meson test -C "$1" --no-rebuild --print-errorlogs "${@:2}" </dev/null |
+        grep -vE '^((Ok|(Expected )?Fail|Unexpected Pass|Skipped|Timeout): .*)?$' || true
+}
+
+# tally DIR [JUNIT_XML...]: prints the skips, the failures and the total, and fails with them.
+tally() { /usr/bin/python3 "$ROOT/scripts/tally.py" "$@"; }
 
 # use_venv NAME PIP_ARGUMENT...: sets VENV to a cached environment with those packages.
 use_venv() {

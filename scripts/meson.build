@@ -1,1 +1,1 @@
-executable('pinmem-demo', 'demo.c', dependencies: pinmem_dep, build_by_default: false)
+executable('pinmem-demo', 'demo.c', dependencies: libpinmem_dep, build_by_default: false)

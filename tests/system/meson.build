@@ -2,7 +2,7 @@
 executable(
   'pinmem-probe',
   'probe.cpp',
-  dependencies: [pinmem_dep, common_dep],
+  dependencies: [libpinmem_dep, common_dep],
   # It checks every word of every slice, under emulation.
   override_options: ['optimization=1'],
 )
