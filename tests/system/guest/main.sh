@@ -11,6 +11,8 @@ cp -r /host/guest /host/cases /opt/tests
 install -m 755 /host/bin/* /usr/local/bin
 # shellcheck source=tests/system/guest/lib.sh
 source /opt/tests/guest/lib.sh
+# They would take most of each daemon-reload, and generate nothing here.
+rm /lib/systemd/system-generators/*
 install_tree
 
 if [[ $1 == --exec ]]; then
