@@ -1,5 +1,8 @@
 # Each page is docs/man/NAME.SECTION.scd.
 man_pages = [
+  'pinmem.toml.5',
+  'pinmemctl.1',
+  'pinmemd.8',
 ]
 
 scdoc = find_program('scdoc', required: false, native: true)

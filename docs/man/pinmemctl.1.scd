@@ -1,0 +1,174 @@
+pinmemctl(1)
+
+# NAME
+
+pinmemctl - show and control the pinned-memory service
+
+# SYNOPSIS
+
+*pinmemctl* [*--json*] [*--timeout* _TIME_] [_COMMAND_ [_ARGUMENT_...]]
+
+# DESCRIPTION
+
+*pinmemctl* talks to *pinmemd*(8) over the system bus. Anybody may look, and only
+root may change anything. *load*, *rm* and *list names* use the daemon's socket
+instead, and act as the calling user.
+
+A _SIZE_ is written as in *pinmem.toml*(5): 512M, 1.5G, 25% or unlimited. Units
+are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is seconds.
+
+# OPTIONS
+
+*--json*
+	Print JSON, for any command. Sizes are in bytes, and a limit of null means
+	no limit. A failure prints an object with the key "error".
+
+*--timeout* _TIME_
+	How long to wait for the daemon to answer. The default is 30s.
+
+*--help*, *--version*
+	Each command has its own *--help*.
+
+# COMMANDS
+
+## Looking
+
+*status*
+	The daemon, and each pool with its use and refill progress. This is the
+	default.
+
+*top* [*--interval* _TIME_] [*--count* _N_]
+	A live view of the pools, the fullest accounts and the clients; q quits.
+	With *--count*, with *--json* or without a terminal it prints one frame after
+	another.
+
+*list* [*slices*|*names*|*clients*|*quotas*|*pools*]
+	The default is every slice that is out. *names* lists the named slices that
+	you own or may read, with size, owner, mode, holders and age.
+
+*quota*
+	Each account's limit, use, peak and refusals, and where its limit comes from.
+
+*pool*
+	The pools.
+
+*config*
+	The configuration in effect, with the changes made at run time.
+
+*metrics* [*--output* _FILE_]
+	Metrics in Prometheus's text format. *--output* replaces _FILE_ atomically,
+	with mode 0644. If the daemon does not answer, the only metric is
+	pinmem_up 0, and with *--output* the exit status is still 0.
+
+*doctor*
+	Checks the bus, hugepages, the daemon's limits, io_uring, the fd store and the
+	socket, does a real hand-out, and on a GPU a copy there and back. Prints a
+	remedy for each warning and fault, and this node's lines for Slurm.
+
+## Changing, as root
+
+*quota set* _KIND_ _NAME_ _SIZE_
+	Overrides the configuration until it is unset or the machine reboots. _KIND_
+	is process, user, group or cgroup. _NAME_ is a pid, a name or id, a cgroup
+	path or pattern, or default for processes and users. A limit below the
+	present use takes nothing away, and refuses new requests.
+
+*quota unset* _KIND_ _NAME_
+	Goes back to the configured quota.
+
+*pool resize* [_POOL_] _SIZE_
+	_POOL_ is a name such as 2M-node0, or a page size such as 2M for all of its
+	nodes together. It may be left out where there is one page size. A share is of
+	RAM. Shrinking drops only stock, and finishes as leases end.
+
+*pool reset* [_POOL_]
+	Goes back to the configured size.
+
+*cuda* *on*|*off*
+	With off, the daemon lets go of the GPU, so that it can be reset.
+
+*revoke* _KIND_ _NAME_
+	Takes slices away. Their data is lost, and a holder that touches them gets
+	SIGBUS. _KIND_ is slice (by id), process, user, cgroup or cgroup-all. process
+	and cgroup spare published persistent slices.
+
+*reload*
+	Reads the configuration again. A bad file changes nothing.
+
+## Named slices
+
+*load* _FILE_ [_OPTION_...]
+	Reads _FILE_ into a persistent slice whose requested size is the file's, and
+	publishes it. It survives a restart of the service, but a reboot or a stop of
+	the service ends it. If the name already holds the same file, unchanged,
+	nothing is done. If the file changes while it is read, nothing is published.
+
+	*--name* _NAME_
+		The default is the file's name without its folder.
+
+	*--mode* _MODE_
+		Who may open it, in octal. The default is 600.
+
+	*--ttl* _TIME_
+		Removes the name after this long.
+
+	*--node* _N_
+		Takes memory from this NUMA node only.
+
+	*--wait* _TIME_
+		Waits for room, or for another process that is filling the same name.
+
+	*--replace*
+		If the name holds something else, removes it first. Its holders keep the old
+		data, so both must fit until they let go.
+
+*rm* _NAME_... [_OPTION_...]
+	Removes your named slices, by name or shell pattern. Holders keep the memory
+	until they release it. If a plain name does not exist, nothing is removed.
+
+	*--keep* _PATTERN_
+		Spares what matches. It may be repeated.
+
+	*--owner* _USER_
+		Another user's slices, for root.
+
+	*--force*
+		A name that does not exist is no error.
+
+	*--dry-run*
+		Only says what would be removed.
+
+# EXIT STATUS
+
+*0*
+	Success. For *doctor*: no fault, though there may be warnings.
+
+*1*
+	The command failed or was refused.
+
+*2*
+	The command line is wrong.
+
+*3*
+	The daemon or the bus could not be reached, or did not answer in time.
+
+# ENVIRONMENT
+
+*PINMEM_SOCKET*
+	The daemon's socket. The default is /run/pinmem/socket.
+
+*DBUS_SYSTEM_BUS_ADDRESS*
+	Another system bus.
+
+# EXAMPLES
+
+```
+pinmemctl quota set group video 48G
+pinmemctl load weights.bin --name model --mode 644
+pinmemctl rm 'fold-*' --keep fold-best
+pinmemctl list clients --json | jq 'max_by(.used_bytes)'
+```
+
+# SEE ALSO
+
+*pinmemd*(8), *pinmem.toml*(5), *busctl*(1)

@@ -1,0 +1,140 @@
+// The checks of what the daemon says about itself, and of the limits that it runs under.
+#include <unistd.h>
+
+#include <charconv>
+
+#include "common/files.hpp"
+#include "common/size.hpp"
+#include "tools/pinmemctl/checks.hpp"
+#include "tools/pinmemctl/table.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+using enum Verdict;
+
+// Beyond those that the fd store and the open connections need.
+constexpr uint64_t kSpareFds = 1024;
+
+std::string hugepage_remedy(const Value& pool) {
+    if (::access("/sys/kernel/mm/hugepages", F_OK) < 0) {
+        return "use a kernel with CONFIG_HUGETLBFS";
+    }
+    if (pool["fallback"].text().empty()) return R"(set backing = "auto" in its [[pool]] table)";
+    return "run the packaged service, which may grow the kernel's pool; or reserve pages at boot "
+           "with hugepagesz= and hugepages= on the kernel's command line; then restart pinmemd";
+}
+
+void check_pool(const Value& pool, Findings& findings) {
+    const std::string name = pool["name"].text() + ": ";
+    const std::string& fallback = pool["fallback"].text();
+    const uint64_t capacity = pool["capacity_bytes"].number();
+    const std::string made_of =
+        concat(name, format_size(capacity), " of ", pool["backing"].text(), " in pages of ",
+               format_size(pool["page_size"].number()), fallback.empty() ? "" : "; ", fallback);
+    if (pool["backing"].text() == "hugetlb" && fallback.empty()) {
+        findings.push_back({kOk, "hugepages", made_of});
+    } else {
+        findings.push_back({kWarning, "hugepages", made_of, hugepage_remedy(pool)});
+    }
+    if (const uint64_t missing = pool["missing_bytes"].number(); missing > 0) {
+        findings.push_back(
+            {missing == capacity ? kFault : kWarning, "hugepages",
+             concat(name, format_size(missing), " is missing"),
+             "if this lasts, a device still pins released memory or the kernel has no free pages: "
+             "end the program that pins or took them, free some RAM, or `pinmemctl pool resize`"});
+    }
+    if (pool["ready_bytes"].number() > 0 && !pool["locked"].flag()) {
+        findings.push_back({kWarning, "limits",
+                            name + "the stock is not locked, and may be swapped",
+                            "set LimitMEMLOCK=infinity for pinmemd, and restart it"});
+    }
+    const std::string& cuda = pool["cuda"].text();
+    if (cuda.starts_with("unavailable") && ::access("/dev/nvidiactl", F_OK) == 0) {
+        findings.push_back({kWarning, "gpu", concat(name, "the daemon's CUDA is ", cuda),
+                            R"(let pinmemd open /dev/nvidia*, or set cuda = "off" for the pool)"});
+    }
+}
+
+// The soft limit on a line of /proc/PID/limits.
+uint64_t soft_limit(std::string_view limits, std::string_view label) {
+    const size_t line = limits.find(label);
+    if (line == std::string_view::npos) return kUnlimited;
+    limits.remove_prefix(line + label.size());
+    limits.remove_prefix(std::min(limits.size(), limits.find_first_not_of(' ')));
+    uint64_t value = kUnlimited;
+    std::from_chars(limits.data(), limits.data() + limits.size(), value);
+    return value;
+}
+
+void check_limits(Manager& manager, const Value& summary, Findings& findings) {
+    const auto pid = manager.daemon_pid();
+    const auto limits = pid ? read_file(concat("/proc/", *pid, "/limits")) : pid.error();
+    if (!limits) {
+        findings.push_back({kSkipped, "limits", limits.error().message});
+        return;
+    }
+    const uint64_t files = soft_limit(*limits, "Max open files");
+    const uint64_t wanted =
+        summary["fd_store_limit"].number() + summary["connections"].number() + kSpareFds;
+    const std::string detail = concat("the daemon's limits: ", files, " open files, locked memory ",
+                                      short_size(soft_limit(*limits, "Max locked memory")));
+    if (files >= wanted) {
+        findings.push_back({kOk, "limits", detail});
+    } else {
+        findings.push_back({kWarning, "limits", detail,
+                            concat("set LimitNOFILE to ", wanted, " or more for pinmemd")});
+    }
+}
+
+Finding check_event_loop(const Value& summary) {
+    const std::string detail = "the daemon runs on " + summary["event_loop"].text();
+    const std::string& why = summary["event_loop_fallback"].text();
+    if (why.empty()) return {kOk, "io_uring", detail};
+    return {kWarning, "io_uring", concat(detail, ": ", why),
+            "allow io_uring (sysctl kernel.io_uring_disabled, or the seccomp profile), or accept "
+            R"(this with event_loop = "epoll" under [daemon])"};
+}
+
+Finding check_restart(const Value& summary) {
+    if (!summary["ledger_fault"].text().empty()) {
+        return {kFault, "restart", summary["ledger_fault"].text(),
+                "make room, and let pinmemd write, beside " + summary["socket_path"].text()};
+    }
+    const uint64_t limit = summary["fd_store_limit"].number();
+    if (limit == 0) {
+        return {kWarning, "restart", "no fd store: a restart loses the stock and persistent slices",
+                "run pinmemd under systemd, with FileDescriptorStoreMax= set"};
+    }
+    const std::string detail = concat("the fd store holds ", summary["stored_extents"].number(),
+                                      " of ", limit, " extents");
+    const uint64_t unstored = summary["unstored_extents"].number();
+    if (unstored == 0) return {kOk, "restart", detail};
+    return {kWarning, "restart", concat(detail, ", and ", unstored, " do not fit"),
+            "raise FileDescriptorStoreMax= and LimitNOFILE= for pinmemd"};
+}
+
+void check_quotas(const Value& accounts, Findings& findings) {
+    for (const Value& account : accounts.items()) {
+        const uint64_t used = account["used_bytes"].number();
+        const uint64_t limit = account["limit_bytes"].number();
+        if (used <= limit) continue;
+        const std::string who = concat(account["kind"].text(), " ", account["name"].text());
+        findings.push_back(
+            {kWarning, "quotas",
+             concat(who, " holds ", format_size(used), ", over its limit of ", format_size(limit)),
+             "its requests fail until it releases memory; or raise it with `pinmemctl quota set`"});
+    }
+}
+
+}  // namespace
+
+void check_daemon(Manager& manager, const Value& summary, Findings& findings) {
+    for (const Value& pool : summary["pools"].items()) check_pool(pool, findings);
+    check_limits(manager, summary, findings);
+    findings.push_back(check_event_loop(summary));
+    findings.push_back(check_restart(summary));
+    check_quotas(summary["quotas"], findings);
+}
+
+}  // namespace pinmem::ctl

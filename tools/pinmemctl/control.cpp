@@ -1,0 +1,120 @@
+// The commands for root. Kinds, names and sizes go to the daemon as typed, so that they mean here
+// exactly what they mean in its configuration.
+#include "common/size.hpp"
+#include "tools/pinmemctl/manager.hpp"
+#include "tools/pinmemctl/table.hpp"
+#include "tools/pinmemctl/views.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+// Reports `done` and the `facts` if the call succeeds.
+Status command(const Invocation& invocation, const char* method,
+               const std::vector<Manager::Parameter>& parameters, Value::Members facts,
+               const std::string& done) {
+    const auto reply = Manager(invocation.timeout).call(method, parameters);
+    if (!reply) return reply.error();
+    return invocation.report(Value::object(std::move(facts)), printable(done) + "\n");
+}
+
+Status set_quota(const Invocation& invocation) {
+    const std::string kind = invocation.text("KIND");
+    const std::string name = invocation.text("NAME");
+    const std::string size = invocation.text("SIZE");
+    return command(invocation, "SetQuotaText", {kind, name, size},
+                   {{"kind", kind}, {"name", name}, {"limit", size}},
+                   concat("The quota of ", kind, " ", name, " is now ", size, "."));
+}
+
+Status unset_quota(const Invocation& invocation) {
+    const std::string kind = invocation.text("KIND");
+    const std::string name = invocation.text("NAME");
+    return command(invocation, "UnsetQuota", {kind, name}, {{"kind", kind}, {"name", name}},
+                   concat("The quota of ", kind, " ", name, " follows the configuration."));
+}
+
+Status change_pool(const Invocation& invocation, const char* method,
+                   const std::vector<Manager::Parameter>& parameters) {
+    Manager manager(invocation.timeout);
+    if (const auto reply = manager.call(method, parameters); !reply) return reply.error();
+    const auto pools = manager.list("ListPools");
+    if (!pools) return pools.error();
+    return invocation.report(*pools, pools_view(*pools));
+}
+
+Status resize_pool(const Invocation& invocation) {
+    const std::vector<std::string>& words = invocation.texts("POOL_AND_SIZE");
+    if (words.size() > 2) return fail(kBadUsage, "give a size, or a pool and a size (see --help)");
+    return change_pool(invocation, "SetPoolSizeText",
+                       {words.size() == 2 ? words.front() : "", words.back()});
+}
+
+Status reset_pool(const Invocation& invocation) {
+    return change_pool(invocation, "ResetPoolSize", {invocation.text("POOL")});
+}
+
+Status set_cuda(const Invocation& invocation) {
+    const bool on = invocation.text("STATE") == "on";
+    return command(invocation, "SetCuda", {on}, {{"cuda_enabled", on}},
+                   on ? "The daemon registers its stock with CUDA as configured."
+                      : "The daemon has let go of the GPU. Clients may still hold it.");
+}
+
+Status revoke(const Invocation& invocation) {
+    const auto reply = Manager(invocation.timeout)
+                           .call("Revoke", {invocation.text("KIND"), invocation.text("NAME")});
+    if (!reply) return reply.error();
+    const uint64_t slices = reply->items().at(0).number();
+    const uint64_t bytes = reply->items().at(1).number();
+    return invocation.report(
+        Value::object({{"slices", slices}, {"bytes", bytes}}),
+        concat("Revoked ", counted(slices, "slice"), ", ", format_size(bytes), ".\n"));
+}
+
+Status reload(const Invocation& invocation) {
+    return command(invocation, "Reload", {}, {{"reloaded", true}}, "Reloaded the configuration.");
+}
+
+Argument needed(const char* name, const char* help) {
+    return {.name = name, .help = help, .required = true};
+}
+
+}  // namespace
+
+Commands control_commands() {
+    const Argument kind = needed("KIND", "process, user, group or cgroup");
+    const Argument name =
+        needed("NAME", "A pid, a name or id, a cgroup path or pattern, or default");
+    const std::string pools =
+        "POOL is a name (2M-node0), or a page size (2M) for all of its nodes together.\n"
+        "Leave it out where there is only one page size.";
+    return {
+        {"quota set",
+         "Override a quota until it is unset or the machine reboots",
+         set_quota,
+         {kind, name, needed("SIZE", "Such as 16G, 25% (of all pools), 0 or unlimited")},
+         "A limit below the present use takes nothing away: it refuses new requests."},
+        {"quota unset", "Go back to the configured quota", unset_quota, {kind, name}},
+        {"pool resize",
+         "Grow or shrink a pool, without taking anything from a client",
+         resize_pool,
+         {{"POOL_AND_SIZE", "[POOL] SIZE, such as 64G or 25% (of RAM)", Argument::Type::kTexts,
+           true}},
+         pools},
+        {"pool reset", "Go back to the configured size", reset_pool, {{"POOL", "Which"}}, pools},
+        {"cuda",
+         "Turn the daemon's use of the GPU off, so that it can be reset, or on again",
+         set_cuda,
+         {{.name = "STATE", .required = true, .choices = {"on", "off"}}}},
+        {"revoke",
+         "Take slices away from their holders",
+         revoke,
+         {needed("KIND", "slice, process, user, cgroup or cgroup-all"),
+          needed("NAME", "A slice's id, a pid, a user, or a cgroup path or pattern")},
+         "The data is lost, and a holder that touches the memory gets SIGBUS.\n"
+         "process and cgroup spare published persistent slices; the other kinds do not."},
+        {"reload", "Read the configuration again; a bad file changes nothing", reload},
+    };
+}
+
+}  // namespace pinmem::ctl

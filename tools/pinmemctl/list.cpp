@@ -1,0 +1,93 @@
+// The commands that only list: list, quota and pool.
+#include <fmt/core.h>
+#include <pwd.h>
+
+#include <algorithm>
+
+#include "tools/pinmemctl/library.hpp"
+#include "tools/pinmemctl/manager.hpp"
+#include "tools/pinmemctl/table.hpp"
+#include "tools/pinmemctl/views.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+Status show(const Invocation& invocation, const char* method, std::string (*view)(const Value&)) {
+    const auto entries = Manager(invocation.timeout).list(method);
+    if (!entries) return entries.error();
+    return invocation.report(*entries, view(*entries));
+}
+
+Value describe(const Name& name) {
+    const pinmem_name_info& info = name.info;
+    const passwd* const owner = ::getpwuid(info.owner);
+    return Value::object({{"name", name.text},
+                          {"id", info.id},
+                          {"bytes", info.size},
+                          {"requested_bytes", info.requested_size},
+                          {"uid", info.owner},
+                          {"user", owner != nullptr ? owner->pw_name : concat(info.owner)},
+                          {"gid", info.group},
+                          {"mode", info.mode},
+                          {"holders", info.holders},
+                          {"age_msec", info.age_ms},
+                          {"published", (info.flags & PINMEM_SLICE_PUBLISHED) != 0},
+                          {"persistent", (info.flags & PINMEM_SLICE_PERSISTENT) != 0},
+                          {"ttl_left_msec", info.ttl_left_ms}});
+}
+
+Status show_names(const Invocation& invocation) {
+    const auto client = connect_client(invocation);
+    if (!client) return client.error();
+    const auto names = list_names(*client);
+    if (!names) return names.error();
+    Value entries = Value::list();
+    Table table({"NAME", ">SIZE", "OWNER", "MODE", ">HOLDERS", ">AGE", "STATE"});
+    for (const Name& name : *names) {
+        const Value entry = describe(name);
+        table.add({name.text, short_size(name.info.size), entry["user"].text(),
+                   fmt::format("{:04o}", name.info.mode), concat(name.info.holders),
+                   short_time(name.info.age_ms), name_state(entry)});
+        entries.add(entry);
+    }
+    return invocation.report(entries, table.render("No named slices."));
+}
+
+// A process that only has the default is one of many, and `list clients` shows it better.
+std::string notable_quotas(const Value& accounts) {
+    std::vector<Value> shown = accounts.items();
+    std::erase_if(shown, [](const Value& account) {
+        return account["kind"].text() == "process" && account["is_account"].flag() &&
+               account["rule"].text() != account["name"].text();
+    });
+    return quotas_view(shown);
+}
+
+Status list(const Invocation& invocation) {
+    const std::string what = invocation.text("WHAT", "slices");
+    if (what == "names") return show_names(invocation);
+    if (what == "clients") return show(invocation, "ListClients", clients_view);
+    if (what == "pools") return show(invocation, "ListPools", pools_view);
+    if (what == "quotas") return show(invocation, "ListQuotas", notable_quotas);
+    return show(invocation, "ListSlices", slices_view);
+}
+
+}  // namespace
+
+Commands list_commands() {
+    return {
+        {"list",
+         "List slices, named slices, clients, quotas or pools",
+         list,
+         {{.name = "WHAT",
+           .help = "Default: slices",
+           .choices = {"slices", "names", "clients", "quotas", "pools"}}},
+         "`names` shows the named slices that you own or may read, and needs no bus."},
+        {"quota", "Show, set or unset quotas",
+         [](const Invocation& typed) { return show(typed, "ListQuotas", notable_quotas); }},
+        {"pool", "Show or resize pools",
+         [](const Invocation& typed) { return show(typed, "ListPools", pools_view); }},
+    };
+}
+
+}  // namespace pinmem::ctl

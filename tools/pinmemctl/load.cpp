@@ -1,0 +1,184 @@
+// pinmemctl load: a file into a persistent named slice.
+//
+// The slice's metadata says which file it holds, so loading the same file again is cheap and safe
+// to put in a start-up script. Nothing is published unless the whole file was read unchanged.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "common/fd.hpp"
+#include "common/size.hpp"
+#include "tools/pinmemctl/library.hpp"
+#include "tools/pinmemctl/read_into.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Type = Argument::Type;
+
+struct Source {
+    std::string path;
+    Fd file;
+    size_t size = 0;
+    std::string identity;
+};
+
+// The change time is there because `cp -p` and `rsync` can put back an old modification time.
+std::string identity_of(const struct stat& status) {
+    const auto stamp = [](timespec time) {
+        return fmt::format("{}.{:09}", time.tv_sec, time.tv_nsec);
+    };
+    const Value file = Value::object({{"size", status.st_size},
+                                      {"inode", concat(status.st_dev, ":", status.st_ino)},
+                                      {"mtime", stamp(status.st_mtim)},
+                                      {"ctime", stamp(status.st_ctim)}});
+    return Value::object({{"file", file}}).to_json(true);
+}
+
+Result<Source> open_source(const std::string& path) {
+    // Without O_NONBLOCK, opening a FIFO would hang before it could be refused.
+    Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+    struct stat status {};
+    if (!file || ::fstat(file.get(), &status) < 0) return system_error(errno, "cannot open ", path);
+    if (!S_ISREG(status.st_mode)) {
+        return fail(EINVAL, path, " is not a regular file (its size must be known in advance)");
+    }
+    return Source{path, std::move(file), static_cast<size_t>(status.st_size), identity_of(status)};
+}
+
+bool holds(const Slice& slice, const Source& source) {
+    const pinmem_slice_info info = info_of(slice);
+    return std::string_view(static_cast<const char*>(info.metadata), info.metadata_size) ==
+           source.identity;
+}
+
+Error name_taken(const std::string& name, const Source& source) {
+    return fail(EEXIST, "the slice \"", name, "\" exists, and does not hold ", source.path,
+                " as it is now (pass --replace, or choose another --name)");
+}
+
+// True if the name holds the file already. Otherwise the name is free, or still unpublished.
+Result<bool> make_way(const Client& client, const std::string& name, const Source& source,
+                      bool replace) {
+    const pinmem_open_options options{.struct_size = sizeof(options),
+                                      .registration = PINMEM_REGISTER_OFF};
+    pinmem_slice* opened = nullptr;
+    int code = pinmem_open(client.get(), name.c_str(), &options, &opened);
+    if (code == -ENOENT || code == -EAGAIN) return false;
+    if (code < 0) return library_error(code);
+    if (holds(Slice(opened), source)) return true;
+    if (!replace) return name_taken(name, source);
+    code = pinmem_remove(client.get(), name.c_str(), nullptr);
+    if (code < 0 && code != -ENOENT) return library_error(code);
+    return false;
+}
+
+Status fill(const Slice& slice, const Source& source) {
+    const int file = source.file.get();
+    Status read = read_into(file, {static_cast<char*>(pinmem_slice_data(slice.get())), source.size},
+                            source.path);
+    if (!read && read.error().code != ENODATA) return read;
+    struct stat status {};
+    char extra = 0;
+    if (!read || ::pread(file, &extra, 1, static_cast<off_t>(source.size)) > 0 ||
+        ::fstat(file, &status) < 0 || identity_of(status) != source.identity) {
+        return fail(ESTALE, source.path, " changed while it was read, or is not the ", source.size,
+                    " bytes that it claims, so nothing was loaded (load it once it is complete)");
+    }
+    const int code = pinmem_publish(slice.get(), source.identity.data(), source.identity.size());
+    return code < 0 ? library_error(code) : Status();
+}
+
+Result<pinmem_acquire_options> options_for(const Invocation& invocation) {
+    const std::string mode = invocation.text("--mode", "600");
+    pinmem_acquire_options options{.flags = PINMEM_PERSIST | PINMEM_WAIT_PUBLISHED,
+                                   .timeout_ms = static_cast<uint32_t>(std::min<uint64_t>(
+                                       invocation.number("--wait"), PINMEM_WAIT_FOREVER)),
+                                   .registration = PINMEM_REGISTER_OFF,
+                                   .ttl_ms = invocation.number("--ttl")};
+    const char* const last = mode.data() + mode.size();
+    if (std::from_chars(mode.data(), last, options.mode, 8).ptr != last ||
+        (options.mode & ~0666U) != 0 || (options.mode & 0400U) == 0) {
+        return fail(kBadUsage, "--mode: \"", mode,
+                    "\" is not read and write bits that let the owner read, such as 600 or 644");
+    }
+    if (invocation.has("--node")) {
+        options.flags |= PINMEM_STRICT;
+        options.placement = PINMEM_PLACE_NODE;
+        options.target =
+            static_cast<int32_t>(std::min<uint64_t>(invocation.number("--node"), INT32_MAX));
+    }
+    return options;
+}
+
+// False if the name held the file already.
+Result<bool> ensure_loaded(const Invocation& invocation, const std::string& name,
+                           const Source& source) {
+    auto options = options_for(invocation);
+    if (!options) return options.error();
+    options->name = name.c_str();
+    const auto client = connect_client(invocation);
+    if (!client) return client.error();
+    const auto present = make_way(*client, name, source, invocation.has("--replace"));
+    if (!present) return present.error();
+    if (*present) return false;
+
+    const auto slice = acquire(*client, source.size, *options);
+    if (!slice && slice.error().code == EAGAIN) {
+        return fail(EAGAIN, "another process is still filling the slice \"", name,
+                    "\" (pass --wait 10m to wait for it)");
+    }
+    if (!slice) return slice.error();
+    if ((info_of(*slice).flags & PINMEM_SLICE_CREATED) == 0) {
+        if (!holds(*slice, source)) return name_taken(name, source);
+        return false;
+    }
+    if (const Status filled = fill(*slice, source); !filled) return filled.error();
+    return true;
+}
+
+Status load(const Invocation& invocation) {
+    const std::string path = invocation.text("FILE");
+    const std::string name = invocation.text("--name", path.substr(path.rfind('/') + 1));
+    const auto source = open_source(path);
+    if (!source) return source.error();
+    const Clock::time_point start = Clock::now();
+    const auto loaded = ensure_loaded(invocation, name, *source);
+    if (!loaded) return loaded.error();
+
+    const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    const std::string size = format_size(source->size);
+    const std::string outcome =
+        *loaded ? fmt::format(R"(Loaded {} into "{}" in {:.2f} s.)", size, name, seconds)
+                : fmt::format(R"("{}" already holds this file ({}).)", name, size);
+    return invocation.report(Value::object({{"name", name},
+                                            {"file", path},
+                                            {"requested_bytes", source->size},
+                                            {"loaded", *loaded},
+                                            {"seconds", seconds}}),
+                             printable(outcome) + "\n");
+}
+
+}  // namespace
+
+Commands load_commands() {
+    return {{"load",
+             "Read a file into a persistent named slice",
+             load,
+             {{.name = "FILE", .help = "A regular file", .required = true},
+              {"--name", "The slice's name (default: the file's)"},
+              {"--mode", "Who may open it, as for chmod (default: 600)"},
+              {"--ttl", "Remove it after this long, such as 12h", Type::kDuration},
+              {"--node", "Put it on this NUMA node", Type::kNumber},
+              {"--wait", "Wait this long for room, or for another load", Type::kDuration},
+              {"--replace", "If the name holds something else, remove that first", Type::kFlag}},
+             "The slice stays, charged to you, until `pinmemctl rm`. It survives a restart of the\n"
+             "service, but a reboot or a stop of the service ends it.\n"
+             "If the name already holds this file, unchanged, nothing is done."}};
+}
+
+}  // namespace pinmem::ctl

@@ -1,0 +1,166 @@
+// pinmemctl: turns the table of commands into a command line, and errors into an exit status.
+#include <CLI/CLI.hpp>
+#include <clocale>
+#include <cmath>
+#include <cstdio>
+
+#include "tools/pinmemctl/command.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+using Type = Argument::Type;
+
+constexpr uint64_t kDefaultTimeoutMs = 30'000;
+
+Commands all_commands() {
+    Commands all;
+    for (const auto& part : {
+             status_commands(),
+             top_commands(),
+             list_commands(),
+             control_commands(),
+             config_commands(),
+             load_commands(),
+             rm_commands(),
+             metrics_commands(),
+             doctor_commands(),
+         }) {
+        all.insert(all.end(), part.begin(), part.end());
+    }
+    return all;
+}
+
+// Rewrites a number with one of `units` as a plain integer.
+CLI::Validator quantity(const std::map<std::string, double>& units, const std::string& wanted) {
+    const auto convert = [units, wanted](std::string& text) -> std::string {
+        char* unit = nullptr;
+        const double number = std::strtod(text.c_str(), &unit);
+        const auto found = units.find(CLI::detail::to_lower(CLI::detail::trim_copy(unit)));
+        const double scaled = found == units.end() ? -1 : std::ceil(number * found->second);
+        if (unit == text.c_str() || !(scaled >= 0 && scaled < 0x1p53)) {
+            return concat('"', text, "\" is not ", wanted);
+        }
+        text = std::to_string(static_cast<uint64_t>(scaled));
+        return {};
+    };
+    return {convert, ""};
+}
+
+CLI::Validator duration() {
+    return quantity({{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}, {"d", 86400e3}},
+                    "a time such as 30s, 10m, 2h or 7d");
+}
+
+CLI::Validator size() {
+    std::map<std::string, double> units = {{"", 1}, {"b", 1}};
+    double unit = 1;
+    for (const char prefix : std::string_view("kmgt")) {
+        unit *= 1024;
+        for (const char* suffix : {"", "b", "ib"}) units[concat(prefix, suffix)] = unit;
+    }
+    return quantity(units, "a size such as 512M or 1.5G");
+}
+
+CLI::Option* add_argument(CLI::App& app, const Argument& argument) {
+    if (argument.type == Type::kFlag)
+        return app.add_flag(argument.name)->description(argument.help);
+    CLI::Option* option = app.add_option(argument.name)->description(argument.help);
+    option->required(argument.required);
+    if (argument.type == Type::kTexts) {
+        // A repeated option takes one value each time, so that it cannot swallow a positional.
+        option->expected(1, -1)->take_all()->allow_extra_args(option->get_positional());
+    }
+    if (option->nonpositional()) option->type_name("TEXT");
+    if (argument.type == Type::kSize) option->transform(size())->type_name("SIZE");
+    if (argument.type == Type::kDuration) option->transform(duration())->type_name("TIME");
+    if (argument.type == Type::kNumber) {
+        option->transform(quantity({{"", 1}}, "a number"))->type_name("N");
+    }
+    if (!argument.choices.empty()) {
+        option->transform(CLI::IsMember(argument.choices, CLI::ignore_case));
+    }
+    return option;
+}
+
+// Each level has them, so that they may stand anywhere and every --help shows them.
+void add_common_options(CLI::App& app, Invocation& invocation) {
+    app.add_flag_callback(
+        "--json", [&invocation] { invocation.json = true; }, "Print JSON");
+    app.add_option_function<uint64_t>(
+           "--timeout",
+           [&invocation](uint64_t ms) { invocation.timeout = std::chrono::milliseconds(ms); },
+           "How long to wait for the daemon to answer (default: 30s)")
+        ->transform(duration())
+        ->type_name("TIME");
+}
+
+int report_failure(const Error& error, bool json) {
+    const int status = error.code == kBadUsage || error.code == kUnreachable ? -error.code : 1;
+    if (error.message.empty()) return status;
+    std::fputs(concat("pinmemctl: ", printable(error.message), "\n").c_str(), stderr);
+    if (json) std::puts(Value::object({{"error", error.message}}).to_json().c_str());
+    return status;
+}
+
+int run(int argc, char** argv) {
+    const Commands commands = all_commands();
+    Invocation invocation{.timeout = std::chrono::milliseconds(kDefaultTimeoutMs)};
+    CLI::App app("Shows and controls pinmemd, the pinned-memory service.", "pinmemctl");
+    app.set_version_flag("--version", "pinmemctl " PINMEM_VERSION);
+    app.require_subcommand(0, 1);
+    add_common_options(app, invocation);
+
+    std::map<std::string, CLI::App*> parsers;
+    for (const Command& command : commands) {
+        const size_t space = command.words.find(' ');
+        CLI::App* parent =
+            space == std::string::npos ? &app : parsers.at(command.words.substr(0, space));
+        CLI::App* parser = parent->add_subcommand(command.words.substr(space + 1), command.summary);
+        parser->footer(command.details);
+        for (const Argument& argument : command.arguments) add_argument(*parser, argument);
+        add_common_options(*parser, invocation);
+        parsers[command.words] = parser;
+    }
+
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        if (error.get_exit_code() == 0) return app.exit(error);
+        return report_failure(fail(kBadUsage, error.what(), " (see --help)"), invocation.json);
+    }
+
+    // The last one that was parsed is the deepest. With none it is the first, status.
+    const Command* chosen = &commands.front();
+    for (const Command& command : commands) {
+        if (parsers.at(command.words)->parsed()) chosen = &command;
+    }
+    for (const Argument& argument : chosen->arguments) {
+        invocation.values[argument.name] =
+            parsers.at(chosen->words)->get_option(argument.name)->results();
+    }
+    const Status status = chosen->run(invocation);
+    return status ? 0 : report_failure(status.error(), invocation.json);
+}
+
+}  // namespace
+
+Status print(std::string_view text) {
+    if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() ||
+        std::fflush(stdout) != 0) {
+        return system_error(errno, "cannot write the output");
+    }
+    return {};
+}
+
+Status Invocation::report(const Value& data, const std::string& for_people) const {
+    return print(json ? data.to_json() + "\n" : for_people);
+}
+
+}  // namespace pinmem::ctl
+
+int main(int argc, char** argv) {
+    // Only for the width of characters: numbers look the same in every locale.
+    std::setlocale(LC_CTYPE, "");
+    return pinmem::ctl::run(argc, argv);
+}

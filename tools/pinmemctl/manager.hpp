@@ -1,0 +1,43 @@
+// The daemon, over the system bus. Keys come back in snake case: CapacityBytes is capacity_bytes.
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "tools/pinmemctl/command.hpp"
+
+struct sd_bus;
+
+namespace pinmem::ctl {
+
+class Manager {
+public:
+    using Parameter = std::variant<std::string, bool>;
+
+    // Joins the bus on the first call, and again after losing it.
+    explicit Manager(std::chrono::milliseconds timeout) : timeout_(timeout) {}
+
+    // Returns the list of the reply's arguments.
+    Result<Value> call(const char* method, const std::vector<Parameter>& parameters = {});
+    // The entries of a method such as ListPools.
+    Result<Value> list(const char* method);
+    // The Manager's properties, with each of "pools", "quotas" and "clients" that is asked for.
+    Result<Value> summary(const std::vector<std::string>& lists);
+    Result<uint64_t> daemon_pid();
+
+private:
+    struct Target {
+        const char* name;
+        const char* path;
+        const char* interface;
+    };
+
+    Status connect();
+    Result<Value> send(const Target& target, const char* method,
+                       const std::vector<Parameter>& parameters);
+
+    std::chrono::milliseconds timeout_;
+    std::shared_ptr<sd_bus> bus_;
+};
+
+}  // namespace pinmem::ctl

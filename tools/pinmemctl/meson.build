@@ -1,0 +1,41 @@
+pinmemctl_sources = files(
+  'check_client.cpp',
+  'check_daemon.cpp',
+  'config.cpp',
+  'control.cpp',
+  'doctor.cpp',
+  'library.cpp',
+  'list.cpp',
+  'load.cpp',
+  'main.cpp',
+  'manager.cpp',
+  'metrics.cpp',
+  'read_into.cpp',
+  'rm.cpp',
+  'status.cpp',
+  'table.cpp',
+  'top.cpp',
+  'value.cpp',
+  'views.cpp',
+)
+
+pinmemctl = executable(
+  'pinmemctl',
+  pinmemctl_sources,
+  dependencies: [
+    common_dep,
+    libpinmem_dep,
+    fmt_dep,
+    systemd_dep,
+    dependency('CLI11'),
+    dependency('nlohmann_json'),
+    dependency('tomlplusplus'),
+  ],
+  install: true,
+)
+
+install_data(
+  'completion.bash',
+  rename: 'pinmemctl',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)

@@ -1,0 +1,190 @@
+// pinmemctl metrics: Prometheus's text format. No label holds a pid, which would make a new series
+// for every process.
+#include <fmt/core.h>
+
+#include <set>
+
+#include "common/files.hpp"
+#include "common/size.hpp"
+#include "tools/pinmemctl/manager.hpp"
+
+namespace pinmem::ctl {
+namespace {
+
+using Labels = std::vector<std::pair<std::string, std::string>>;
+
+// Builds the text and the JSON side by side.
+class Exposition {
+public:
+    // Starts the family that the next samples belong to.
+    void family(const std::string& name, const char* help, const char* type = nullptr) {
+        name_ = "pinmem_" + name;
+        if (type == nullptr) type = name.ends_with("_total") ? "counter" : "gauge";
+        text_ += concat("# HELP ", name_, " ", help, "\n# TYPE ", name_, " ", type, "\n");
+    }
+
+    void sample(const Labels& labels, uint64_t value, const char* suffix = "") {
+        add(name_ + suffix, labels, concat(value), value);
+    }
+    void seconds(uint64_t microseconds, const char* suffix) {
+        add(name_ + suffix, {}, as_seconds(microseconds), static_cast<double>(microseconds) / 1e6);
+    }
+    void single(const std::string& name, const char* help, uint64_t value) {
+        family(name, help);
+        sample({}, value);
+    }
+
+    static std::string as_seconds(uint64_t microseconds) {
+        return fmt::format("{}", static_cast<double>(microseconds) / 1e6);
+    }
+    const std::string& text() const { return text_; }
+    const Value& samples() const { return samples_; }
+
+private:
+    void add(const std::string& name, const Labels& labels, const std::string& text, Value value) {
+        std::string series;
+        Value members = Value::object();
+        for (const auto& [label, content] : labels) {
+            series += concat(series.empty() ? "{" : ",", label, "=\"");
+            for (const char letter : printable(content)) {
+                series += concat(letter == '"' || letter == '\\' ? "\\" : "", letter);
+            }
+            series += '"';
+            members.add(label, content);
+        }
+        series = concat(name, series, labels.empty() ? "" : "}");
+        // Two accounts can print alike, and a repeated series makes a collector drop the file.
+        if (!seen_.insert(series).second) return;
+        text_ += concat(series, " ", text, "\n");
+        samples_.add(Value::object(
+            {{"name", name}, {"labels", std::move(members)}, {"value", std::move(value)}}));
+    }
+
+    std::string name_;
+    std::string text_;
+    std::set<std::string> seen_;
+    Value samples_ = Value::list();
+};
+
+struct Figure {
+    const char* name;
+    const char* key;
+    const char* help;
+};
+
+void add_pools(Exposition& out, const std::vector<Value>& pools) {
+    const auto labels = [](const Value& pool, Labels more = {}) {
+        more.insert(more.begin(),
+                    {{"pool", pool["name"].text()}, {"node", concat(pool["node"].number())}});
+        return more;
+    };
+    out.family("pool_bytes", "Bytes in each state. They add up to the capacity.");
+    for (const Value& pool : pools) {
+        for (const char* state : {"ready", "refilling", "leased", "missing"}) {
+            out.sample(labels(pool, {{"state", state}}), pool[concat(state, "_bytes")].number());
+        }
+    }
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"pool_capacity_bytes", "capacity_bytes", "The pool's size."},
+             {"pool_registered_bytes", "registered_bytes", "Stock registered with CUDA."},
+             {"pool_locked", "locked", "1 if all of the stock is locked in memory."}}) {
+        out.family(figure.name, figure.help);
+        for (const Value& pool : pools) out.sample(labels(pool), pool[figure.key].number());
+    }
+    out.family("pool_fallback", "1 if the pool has a lesser backing than was asked for.");
+    for (const Value& pool : pools)
+        out.sample(labels(pool), pool["fallback"].text().empty() ? 0 : 1);
+    out.family("pool_info", "What the pool is made of.");
+    for (const Value& pool : pools)
+        out.sample(labels(pool, {{"backing", pool["backing"].text()}}), 1);
+}
+
+void add_accounts(Exposition& out, const std::vector<Value>& accounts) {
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"account_used_bytes", "used_bytes", "Bytes charged to a user, group or cgroup."},
+             {"account_peak_bytes", "peak_bytes", "The most that the account has held."},
+             {"account_limit_bytes", "limit_bytes", "The account's quota, if it has one."},
+             {"account_refusals_total", "refusals",
+              "Requests that the account's quota refused."}}) {
+        out.family(figure.name, figure.help);
+        for (const Value& account : accounts) {
+            const std::string& kind = account["kind"].text();
+            const uint64_t value = account[figure.key].number();
+            if (kind == "process" || !account["is_account"].flag() || value == kUnlimited) continue;
+            out.sample({{"kind", kind}, {"name", account["name"].text()}}, value);
+        }
+    }
+}
+
+void add_histogram(Exposition& out, const Value& summary, const std::string& name,
+                   const char* help) {
+    out.family(name + "_seconds", help, "histogram");
+    const std::vector<Value>& bounds = summary[name + "_bounds_usec"].items();
+    const std::vector<Value>& counts = summary[name + "_counts"].items();
+    uint64_t total = 0;
+    for (size_t i = 0; i <= bounds.size(); ++i) {
+        total += i < counts.size() ? counts[i].number() : 0;
+        out.sample(
+            {{"le", i < bounds.size() ? Exposition::as_seconds(bounds[i].number()) : "+Inf"}},
+            total, "_bucket");
+    }
+    out.seconds(summary[name + "_sum_usec"].number(), "_sum");
+    out.sample({}, total, "_count");
+}
+
+void add_daemon(Exposition& out, const Value& summary) {
+    out.family("info", "The daemon's version and event loop.");
+    out.sample(
+        {{"version", summary["version"].text()}, {"event_loop", summary["event_loop"].text()}}, 1);
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"connections", "connections", "Open client connections."},
+             {"slices", "slices", "Slices that are out."},
+             {"waiting_requests", "waiting_requests", "Requests that are waiting."},
+             {"unstored_extents", "unstored_extents", "Extents that do not fit in the fd store."},
+             {"grants_total", "grants", "Slices handed out."},
+             {"remote_grants_total", "remote_grants", "Grants not wholly on the preferred node."},
+             {"fallback_grants_total", "fallback_grants", "Grants that were not of hugetlb pages."},
+             {"revocations_total", "revocations", "Slices that root took away."},
+             {"zeroed_bytes_total", "zeroed_bytes", "Bytes zeroed for stock."}}) {
+        out.single(figure.name, figure.help, summary[figure.key].number());
+    }
+    out.single("ledger_fault", "1 if the ledger cannot be written.",
+               summary["ledger_fault"].text().empty() ? 0 : 1);
+    out.single("event_loop_fallback", "1 if io_uring is forbidden and epoll stands in.",
+               summary["event_loop_fallback"].text().empty() ? 0 : 1);
+    out.family("refusals_total", "Requests that failed, by reason.");
+    out.sample({{"reason", "quota"}}, summary["quota_refusals"].number());
+    out.sample({{"reason", "space"}}, summary["space_refusals"].number());
+    out.sample({{"reason", "timeout"}}, summary["timeouts"].number());
+    add_histogram(out, summary, "wait", "From a request to its lease, for those that waited.");
+    add_histogram(out, summary, "hand_out", "From a request to its first file descriptors.");
+}
+
+Status metrics(const Invocation& invocation) {
+    const auto summary = Manager(invocation.timeout).summary({"pools", "quotas"});
+    Exposition out;
+    out.single("up", "1 if pinmemd answered on the system bus.", summary ? 1 : 0);
+    if (summary) {
+        add_daemon(out, *summary);
+        add_pools(out, (*summary)["pools"].items());
+        add_accounts(out, (*summary)["quotas"].items());
+    }
+    const std::string text = invocation.json ? out.samples().to_json() + "\n" : out.text();
+    if (!summary) std::fputs(concat("pinmemctl: ", summary.error().message, "\n").c_str(), stderr);
+    // For the timer, a file that says "down" is a job well done.
+    if (invocation.has("--output")) return replace_file(invocation.text("--output"), text, 0644);
+    Status printed = print(text);
+    return printed && !summary ? Error{summary.error().code, ""} : printed;
+}
+
+}  // namespace
+
+Commands metrics_commands() {
+    return {{"metrics",
+             "Print metrics for Prometheus",
+             metrics,
+             {{"--output", "Replace this file atomically, for node_exporter's textfile collector"}},
+             "When the daemon does not answer, the only metric is pinmem_up 0."}};
+}
+
+}  // namespace pinmem::ctl
