@@ -123,6 +123,9 @@ compile() {
     ninja -C "$dir" "${options[@]}" "$@" || die "the build failed"
 }
 
+# Brings what meson tells of the build up to date.
+regenerate() { quietly ninja -C "$1" build.ninja || die "meson could not configure $1"; }
+
 # targets DIR CONDITION: ninja's names for the targets that meet a jq condition.
 targets() {
     jq -r --arg dir "$1/" ".[] | select($2) | .filename[] | ltrimstr(\$dir)" \
@@ -148,7 +151,7 @@ use_release_build() {
 # Builds what the tests say that they need, which leaves out the benchmarks.
 compile_tests() {
     local needed
-    ninja -C "$1" --quiet build.ninja >/dev/null || die "meson could not configure $1"
+    regenerate "$1"
     needed=$(jq -c '[.[].depends[]] | unique' "$1/meson-info/intro-tests.json")
     # shellcheck disable=SC2046  # target names have no spaces
     compile "$1" $(targets "$1" "(.id | IN(${needed}[])) or (.installed and .type != \"custom\")")

@@ -5,6 +5,8 @@
 # that whatever it leaves running can be killed.
 set -uo pipefail
 
+[[ -f /host/tree.tar ]] || { echo "this is for the guest alone; use ./run system-test" && exit 2; }
+
 # The shared directory is slow, so work from copies.
 mkdir /opt/tests
 cp -r /host/guest /host/cases /opt/tests
