@@ -159,8 +159,9 @@ private:
         pinmem_slice_info info{.struct_size = sizeof info};
         if (const int code = pinmem_slice_get_info(slice, &info)) return outcome(code);
         held_.push_back({slice, info.name ? std::hash<std::string>()(info.name) : random_()});
-        std::string text = concat(" size=", info.size, " backing=", pinmem_backing_name(info.backing),
-                                  " node=", info.node, " extents=", info.extent_count);
+        std::string text =
+            concat(" size=", info.size, " backing=", pinmem_backing_name(info.backing),
+                   " node=", info.node, " extents=", info.extent_count);
         if (info.metadata_size == 0) return text;
         const std::string metadata(static_cast<const char*>(info.metadata), info.metadata_size);
         return concat(text, " metadata=", metadata);
