@@ -1,1 +1,2 @@
+subdir('pinmemctl/bench')
 subdir('pinmemctl')

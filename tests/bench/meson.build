@@ -1,0 +1,32 @@
+# `./run bench` builds these. No test depends on them.
+bench_deps = [harness_dep, race_dep]
+bench_dep = declare_dependency(
+  link_with: static_library('pinmem-bench-setup', 'setup.cpp', dependencies: bench_deps,
+                            build_by_default: false),
+  dependencies: bench_deps,
+)
+
+executable(
+  'pinmem-bench',
+  files(
+    'file_section.cpp',
+    'floor.cpp',
+    'hugepages.cpp',
+    'load_sections.cpp',
+    'main.cpp',
+    'outside_sections.cpp',
+    'pool_sections.cpp',
+    'race_sections.cpp',
+    'results.cpp',
+    'results_json.cpp',
+    'service.cpp',
+  ),
+  cpp_args: [
+    '-DPINMEM_BUILD_ROOT="@0@"'.format(meson.project_build_root()),
+    '-DPINMEM_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  ],
+  dependencies: [bench_dep, dependency('nlohmann_json')],
+  build_by_default: false,
+)
+
+subdir('peers')

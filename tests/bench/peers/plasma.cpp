@@ -1,0 +1,102 @@
+// Arrow Plasma 11 on hugetlbfs. Timed: Create, and making the object resident. Connecting is not,
+// and nor is Seal, which would hash the object.
+#include <plasma/client.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <optional>
+
+#include "tests/bench/peers/peer.hpp"
+#include "tests/support/process.hpp"
+
+namespace pinmem::bench {
+namespace {
+
+Status converted(const arrow::Status& status) {
+    if (status.ok()) return {};
+    return fail(EIO, status.ToString());
+}
+
+std::string store_path() {
+    const char* path = std::getenv("PINMEM_BENCH_PLASMA_STORE");
+    return path != nullptr ? path : "plasma-store-server";
+}
+
+class Plasma : public Contender {
+public:
+    // What each turn starts afresh.
+    enum class Fresh : uint8_t { kStore, kClient, kNothing };
+
+    Plasma(const char* name, Fresh fresh, std::string scratch, const Placement& placement)
+        : Contender(name, false),
+          fresh_(fresh),
+          scratch_(std::move(scratch)),
+          placement_(placement) {}
+
+    Status prepare(uint64_t bytes) override {
+        if (fresh_ != Fresh::kNothing) client_.reset();
+        if (fresh_ == Fresh::kStore || !store_) start_store(bytes);
+        if (client_) return {};
+        resident_ = nullptr;
+        return converted(client_.emplace().Connect(socket()));
+    }
+
+    Result<Memory> get(uint64_t bytes) override {
+        const auto created =
+            client_->Create(id_, static_cast<int64_t>(bytes), nullptr, 0, &buffer_);
+        if (!created.ok()) return converted(created).error();
+        const Memory memory(reinterpret_cast<std::byte*>(buffer_->mutable_data()), bytes);
+        if (std::exchange(resident_, memory.data()) != memory.data()) must(populate(memory));
+        return memory;
+    }
+
+    Status put(Memory /*memory*/) override {
+        buffer_.reset();
+        must(converted(client_->Release(id_)));
+        return converted(client_->Abort(id_));
+    }
+
+private:
+    std::string socket() const { return scratch_ + "/socket"; }
+
+    void start_store(uint64_t bytes) {
+        store_.reset();
+        unlink(socket().c_str());
+        store_.emplace(std::vector<std::string>{store_path(), "-s", socket(), "-h", "-d",
+                                                scratch_ + "/pages", "-m",
+                                                concat(bytes + 64 * kMiB)});
+        const auto listens = [&] { return !store_->running() || test::exists(socket()); };
+        if (!test::wait_until(listens) || !store_->running()) {
+            test::give_up("the Plasma store did not start: ", store_->err());
+        }
+        placement_.add_server(store_->pid());
+    }
+
+    Fresh fresh_;
+    std::string scratch_;
+    const Placement& placement_;
+    plasma::ObjectID id_ = plasma::ObjectID::from_binary(std::string(plasma::kUniqueIDSize, 'x'));
+    std::optional<test::Program> store_;
+    std::optional<plasma::PlasmaClient> client_;
+    std::shared_ptr<arrow::Buffer> buffer_;
+    std::byte* resident_ = nullptr;
+};
+
+}  // namespace
+
+void race_peer(const Setup& setup, const std::string& scratch) {
+    mount_privately("tmpfs", scratch, "mode=0700");
+    must_call(mkdir((scratch + "/pages").c_str(), 0700), "mkdir");
+    mount_privately("hugetlbfs", scratch + "/pages", "pagesize=2M");
+    const Placement placement(setup.cpus);
+    for (const uint64_t bytes : setup.sizes) {
+        for (const auto& [name, fresh] : {std::pair{"plasma-first", Plasma::Fresh::kStore},
+                                          {"plasma-reuse", Plasma::Fresh::kClient},
+                                          {"plasma-same-client", Plasma::Fresh::kNothing}}) {
+            Plasma plasma(name, fresh, scratch, placement);
+            race_and_report(plasma, bytes, setup);
+        }
+    }
+}
+
+}  // namespace pinmem::bench

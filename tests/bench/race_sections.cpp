@@ -1,0 +1,118 @@
+// The race for resident memory, but for the peers that are programs of their own.
+#include <algorithm>
+#include <list>
+
+#include "tests/bench/floor.hpp"
+#include "tests/bench/hugepages.hpp"
+#include "tests/bench/sections.hpp"
+
+namespace pinmem::bench {
+namespace {
+
+// Where it differs from the floor, and a second set of memfds is affordable.
+bool has_single_floor(uint64_t bytes) {
+    return bytes > kFloorExtent && bytes <= 4 * kGiB;
+}
+
+void race_against(const Run& run, Service& service, const std::string& name,
+                  std::list<Floor>& floors, uint64_t bytes) {
+    HandOut hand_out(name, service.session);
+    const Placement placement(run.setup.cpus, {service.daemon.pid()});
+    std::vector<Contender*> contenders = {&hand_out};
+    for (Floor& floor : floors) {
+        placement.add_server(floor.pid());
+        contenders.push_back(&floor);
+    }
+    const auto timings = must(race(contenders, bytes, run.setup.close_plan(), run.pin));
+    for (const Timing& timing : timings) {
+        if (timing.resident.count == 0) test::give_up(timing.contender, ": ", timing.skipped);
+    }
+    run.results.add(timings);
+    run.results.figure(concat("extents in a slice of ", format_size(bytes), " (", name, ')'),
+                       static_cast<double>(timings[0].pieces), "");
+}
+
+// slow / fast, or 0 if either has not been measured.
+double ratio(const Run& run, const char* slow, const char* fast, uint64_t bytes,
+             Summary Timing::*which = &Timing::resident) {
+    const Timing* above = run.results.find(slow, bytes);
+    const Timing* below = run.results.find(fast, bytes);
+    if (above == nullptr || below == nullptr || (below->*which).count == 0) return 0;
+    return (above->*which).median / (below->*which).median;
+}
+
+}  // namespace
+
+uint64_t hand_out_pool(const Setup& setup) {
+    return setup.pool > 0 ? setup.pool : setup.largest() + kGiB;
+}
+
+uint64_t hand_out_bytes(const Setup& setup) {
+    uint64_t floors = 0;
+    for (const uint64_t bytes : setup.sizes) {
+        floors = std::max(floors, has_single_floor(bytes) ? 2 * bytes : bytes);
+    }
+    return hand_out_pool(setup) + floors;
+}
+
+void race_own_mapping(const Run& run, OwnMapping::Kind kind) {
+    OwnMapping mapping(kind);
+    const Placement placement(run.setup.cpus);
+    for (const uint64_t bytes : run.setup.sizes) {
+        run.results.add(must(race({&mapping}, bytes, run.setup.solo_plan(bytes), run.pin)));
+    }
+}
+
+void race_hand_out(const Run& run) {
+    Service service({.bytes = hand_out_pool(run.setup)});
+    run.results.figure("pool", static_cast<double>(hand_out_pool(run.setup)) / kGiB, "GiB");
+    for (const uint64_t bytes : run.setup.sizes) {
+        std::list<Floor> floors;
+        floors.emplace_back("floor", bytes, kFloorExtent, 2 * kMiB);
+        if (has_single_floor(bytes)) floors.emplace_back("floor-one-memfd", bytes, bytes, 2 * kMiB);
+        race_against(run, service, "pinmem", floors, bytes);
+    }
+}
+
+void race_gigantic_pages(const Run& run) {
+    const SparePages pages(2 * kGiB, kGiB);
+    if (available_huge_bytes(kGiB) < 2 * kGiB) throw Skip("the kernel has no two 1 GiB pages");
+    Service service({.bytes = kGiB, .page_size = kGiB});
+    std::list<Floor> floors;
+    floors.emplace_back("floor-1g-pages", kGiB, kGiB, kGiB);
+    race_against(run, service, "pinmem-1g-pages", floors, kGiB);
+}
+
+void race_churn(const Run& run) {
+    for (const uint64_t bytes : run.setup.sizes) {
+        const Service service({.bytes = std::max(kGiB, bytes)});
+        const Timing timing = must(churn(service.session, bytes, run.setup.pick(1.5, 0.2)));
+        run.results.add(timing);
+        run.results.figure("churn in slices of " + format_size(bytes),
+                           static_cast<double>(bytes) / kGiB / (timing.resident.median / 1e6),
+                           "GiB/s");
+    }
+}
+
+void judge_race(const Run& run) {
+    for (const uint64_t bytes : run.setup.sizes) {
+        const double times = ratio(run, "pinmem", "floor", bytes);
+        if (times == 0 || (bytes > 64 * kMiB && bytes < kGiB)) continue;
+        run.results.at_most(concat("hand-out of ", format_size(bytes), ", times the floor"), times,
+                            bytes >= kGiB ? 1.3 : 1.5);
+    }
+    const auto lead = [&](const char* rival, double times, double bound) {
+        if (times > 0)
+            run.results.at_least(concat("1 GiB, times faster than ", rival), times, bound);
+    };
+    lead("mmap + mlock", ratio(run, "mlock", "pinmem", kGiB), 500);
+    lead("own hugetlb", ratio(run, "hugetlb", "pinmem", kGiB), 100);
+    lead("own hugetlb, both pinned", ratio(run, "hugetlb", "pinmem", kGiB, &Timing::pinned), 30);
+    lead("Plasma's reuse by a new client", ratio(run, "plasma-reuse", "pinmem", kGiB), 5);
+    if (const double times = ratio(run, "plasma-reuse", "pinmem-1g-pages", kGiB); times > 0) {
+        run.results.figure("1 GiB in one page, faster than Plasma's reuse by a new client", times,
+                           "times");
+    }
+}
+
+}  // namespace pinmem::bench

@@ -1,0 +1,73 @@
+// The sections of `./run bench`, and what they share. A section throws if it fails.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "tests/bench/results.hpp"
+#include "tests/support/daemon.hpp"
+#include "tools/pinmemctl/bench/contenders.hpp"
+
+namespace pinmem::bench {
+
+struct Run {
+    const Setup& setup;
+    Results& results;
+    Pin* pin;  // may be null
+};
+
+// Thrown by a section that cannot run here.
+struct Skip : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+struct PoolOptions {
+    uint64_t bytes = 0;
+    uint64_t page_size = 2 * kMiB;
+    unsigned workers = 0;  // 0: the daemon's default
+    bool wait_until_filled = true;
+};
+
+// A private daemon with one hugetlb pool and no quotas, and a connection to it.
+struct Service {
+    explicit Service(const PoolOptions& pool);
+
+    test::Daemon daemon;
+    Session session;
+};
+
+// race_sections.cpp
+uint64_t hand_out_pool(const Setup& setup);
+uint64_t hand_out_bytes(const Setup& setup);
+void race_own_mapping(const Run& run, OwnMapping::Kind kind);
+void race_hand_out(const Run& run);
+void race_gigantic_pages(const Run& run);
+void race_churn(const Run& run);
+// Judges the targets whose two sides have both been measured.
+void judge_race(const Run& run);
+
+// load_sections.cpp
+uint64_t scale_pool(const Setup& setup);
+void measure_busy(const Run& run);
+void measure_scale(const Run& run);
+void measure_kill(const Run& run);
+
+// pool_sections.cpp
+uint64_t fill_pool(const Setup& setup);
+void measure_fill(const Run& run);
+void measure_refill(const Run& run);
+void measure_idle(const Run& run);
+
+// file_section.cpp
+uint64_t file_bytes(const Setup& setup);
+void measure_file_load(const Run& run);
+
+// outside_sections.cpp
+uint64_t outside_pool(const Setup& setup);
+void run_peer(const Run& run, const std::string& name);
+void run_simulation(const Run& run);
+void run_heap(const Run& run);
+void run_python(const Run& run);
+void run_gpu(const Run& run);
+
+}  // namespace pinmem::bench
