@@ -65,6 +65,15 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	socket, does a real hand-out, and on a GPU a copy there and back. Prints a
 	remedy for each warning and fault, and this node's lines for Slurm.
 
+*bench* [*--size* _SIZE_] [*--time* _TIME_] [*--churn*]
+	Times a hand-out beside mmap with mlock, transparent hugepages, your own
+	hugetlb mapping and, on a GPU, cudaHostAlloc: to resident memory, and with a
+	long-term pin. On a GPU it also times copies. The default sizes are 2M, 64M
+	and 1G, but at most half of what the pools and your quotas have left. Each
+	method runs for _TIME_ at each size (default: 500ms); one that your limits
+	forbid is skipped. *--churn* also acquires and releases without a pause,
+	which uses up the stock and so slows other clients.
+
 ## Changing, as root
 
 *quota set* _KIND_ _NAME_ _SIZE_

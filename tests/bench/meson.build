@@ -1,4 +1,15 @@
-# `./run bench` builds these. No test depends on them.
+test(
+  'bench',
+  executable('bench-test', 'bench_test.cpp',
+             dependencies: [support_dep, test_gpu_dep, race_dep, dependency('nlohmann_json')]),
+  protocol: 'gtest',
+  suite: 'integration',
+  env: test_env,
+  depends: test_depends,
+  timeout: 300,
+)
+
+# `./run bench` builds the rest. No test depends on it.
 bench_deps = [harness_dep, race_dep]
 bench_dep = declare_dependency(
   link_with: static_library('pinmem-bench-setup', 'setup.cpp', dependencies: bench_deps,

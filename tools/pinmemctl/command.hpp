@@ -74,6 +74,7 @@ Commands load_commands();
 Commands rm_commands();
 Commands metrics_commands();
 Commands doctor_commands();
+Commands bench_commands();
 
 // Writes to standard output at once.
 Status print(std::string_view text);

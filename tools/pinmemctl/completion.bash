@@ -33,7 +33,7 @@ _pinmemctl_candidates() {
 
 _pinmemctl() {
     local program=$1 current=$2 previous=$3 word skip='' words=() candidates
-    local valued='^--(timeout|interval|count|name|mode|ttl|node|wait|keep|owner|output)$'
+    local valued='^--(timeout|interval|count|name|mode|ttl|node|wait|keep|owner|output|size|time)$'
     COMPREPLY=()
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ $word =~ $valued ]]; then

@@ -25,6 +25,7 @@ Commands all_commands() {
              rm_commands(),
              metrics_commands(),
              doctor_commands(),
+             bench_commands(),
          }) {
         all.insert(all.end(), part.begin(), part.end());
     }

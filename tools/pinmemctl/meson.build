@@ -1,4 +1,5 @@
 pinmemctl_sources = files(
+  'bench.cpp',
   'check_client.cpp',
   'check_daemon.cpp',
   'config.cpp',
@@ -25,6 +26,7 @@ pinmemctl = executable(
   dependencies: [
     common_dep,
     libpinmem_dep,
+    race_dep,
     fmt_dep,
     systemd_dep,
     dependency('CLI11'),

@@ -6,7 +6,8 @@ peers = {}
 # scripts/bench writes this package's file, for a Plasma from conda-forge.
 plasma_dep = dependency('pinmem-plasma', method: 'pkg-config', required: false)
 if plasma_dep.found()
-  peers += {'plasma': plasma_dep}
+  plasma_store = '-DPLASMA_STORE="@0@"'.format(plasma_dep.get_variable('store'))
+  peers += {'plasma': declare_dependency(dependencies: plasma_dep, compile_args: plasma_store)}
 endif
 
 dpdk_dep = dependency('libdpdk', method: 'pkg-config', include_type: 'system', required: false)

@@ -3,7 +3,6 @@
 #include <plasma/client.h>
 #include <sys/stat.h>
 
-#include <cstdlib>
 #include <optional>
 
 #include "tests/bench/peers/peer.hpp"
@@ -15,11 +14,6 @@ namespace {
 Status converted(const arrow::Status& status) {
     if (status.ok()) return {};
     return fail(EIO, status.ToString());
-}
-
-std::string store_path() {
-    const char* path = std::getenv("PINMEM_BENCH_PLASMA_STORE");
-    return path != nullptr ? path : "plasma-store-server";
 }
 
 class Plasma : public Contender {
@@ -62,7 +56,7 @@ private:
     void start_store(uint64_t bytes) {
         store_.reset();
         unlink(socket().c_str());
-        store_.emplace(std::vector<std::string>{store_path(), "-s", socket(), "-h", "-d",
+        store_.emplace(std::vector<std::string>{PLASMA_STORE, "-s", socket(), "-h", "-d",
                                                 scratch_ + "/pages", "-m",
                                                 concat(bytes + 64 * kMiB)});
         const auto listens = [&] { return !store_->running() || test::exists(socket()); };

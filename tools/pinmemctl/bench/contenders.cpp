@@ -88,7 +88,8 @@ Result<Memory> OwnMapping::get(uint64_t bytes) {
     // The advice keeps the two apart where the system's default is "always".
     madvise(memory->data(), bytes, thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     if (thp) mprotect(memory->data(), bytes, kReadWrite);
-    if (mlock(memory->data(), bytes) == 0) return memory;
+    // Not mlock, which sanitizers replace with a call that does nothing.
+    if (mlock2(memory->data(), bytes, 0) == 0) return memory;
     const int code = errno;
     munmap(memory->data(), bytes);
     return system_error(code, "mlock (see ulimit -l)");

@@ -16,6 +16,8 @@ constexpr uint64_t kProbeStride = 256 * kKiB;
 // Past the list links that an allocator may keep at the start of a free block.
 constexpr uint64_t kProbeOffset = 2 * kKiB;
 
+constexpr size_t kTurnsToCheck = 3;
+
 uint64_t page_faults() {
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
@@ -27,7 +29,8 @@ struct Probe {
     bool dirty = false;
 };
 
-Probe probe(Memory memory) {
+// A sanitizer's shadow memory would add faults of its own.
+__attribute__((no_sanitize("address", "thread"))) Probe probe(Memory memory) {
     const volatile std::byte* data = memory.data();
     const uint64_t before = page_faults();
     bool dirty = false;
@@ -84,9 +87,11 @@ private:
         const Probe found = probe(memory);
         timing_.dirty = timing_.dirty || found.dirty;
         if (found.dirty && contender_->zeroes()) return fail(EIO, "gave memory that is not zero");
-        // The first round also faults this code in, and the kernel may be moving a few pages.
-        if (counts && found.faults > timing_.bytes / (32 * kMiB)) {
-            return fail(EIO, "gave memory that is not resident: ", found.faults, " page faults");
+        // The first round also faults this code in. Later the kernel may be moving a page or
+        // sampling its node, so only a fault in most turns is the contender's.
+        if (counts) faults_.push_back(static_cast<double>(found.faults));
+        if (faults_.size() == kTurnsToCheck && summarize(std::exchange(faults_, {})).median > 0) {
+            return fail(EIO, "gave memory that is not resident");
         }
         return {};
     }
@@ -116,6 +121,7 @@ private:
     std::vector<double> resident_;
     std::vector<double> pinned_;
     std::vector<double> pieces_;
+    std::vector<double> faults_;
 };
 
 std::string right(const std::string& text, size_t width) {
