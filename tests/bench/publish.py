@@ -32,6 +32,7 @@ LABELS = {
     "hugetlb": "own hugetlb",
     "plasma-first": "Plasma, first use",
     "plasma-reuse": "Plasma, reuse by a new client",
+    "plasma-reuse-touch": "the same, touching every 4 KiB",
     "plasma-same-client": "Plasma, reuse by the same client",
     "iceoryx-first": "iceoryx, a process's first use",
     "iceoryx-same-client": "iceoryx, reuse by the same process",

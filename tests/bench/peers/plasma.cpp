@@ -3,6 +3,7 @@
 #include <plasma/client.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <optional>
 
 #include "tests/bench/peers/peer.hpp"
@@ -16,20 +17,40 @@ Status converted(const arrow::Status& status) {
     return fail(EIO, status.ToString());
 }
 
+// What each turn starts afresh.
+enum class Fresh : uint8_t { kStore, kClient, kNothing };
+
+struct Use {
+    const char* name;
+    Fresh fresh;
+    Status (*make_resident)(Memory);
+};
+
+// What a client does that knows neither the store's page size nor MADV_POPULATE_WRITE.
+Status touch_small_pages(Memory memory) {
+    volatile std::byte* data = memory.data();
+    for (size_t at = 0; at < memory.size(); at += 4 * kKiB) data[at] = std::byte{1};
+    return {};
+}
+
+constexpr std::array kUses = {
+    Use{"plasma-first", Fresh::kStore, populate},
+    Use{"plasma-reuse", Fresh::kClient, populate},
+    Use{"plasma-reuse-touch", Fresh::kClient, touch_small_pages},
+    Use{"plasma-same-client", Fresh::kNothing, populate},
+};
+
 class Plasma : public Contender {
 public:
-    // What each turn starts afresh.
-    enum class Fresh : uint8_t { kStore, kClient, kNothing };
-
-    Plasma(const char* name, Fresh fresh, std::string scratch, const Placement& placement)
-        : Contender(name, false),
-          fresh_(fresh),
+    Plasma(const Use& use, std::string scratch, const Placement& placement)
+        : Contender(use.name, false),
+          use_(use),
           scratch_(std::move(scratch)),
           placement_(placement) {}
 
     Status prepare(uint64_t bytes) override {
-        if (fresh_ != Fresh::kNothing) client_.reset();
-        if (fresh_ == Fresh::kStore || !store_) start_store(bytes);
+        if (use_.fresh != Fresh::kNothing) client_.reset();
+        if (use_.fresh == Fresh::kStore || !store_) start_store(bytes);
         if (client_) return {};
         resident_ = nullptr;
         return converted(client_.emplace().Connect(socket()));
@@ -40,7 +61,8 @@ public:
             client_->Create(id_, static_cast<int64_t>(bytes), nullptr, 0, &buffer_);
         if (!created.ok()) return converted(created).error();
         const Memory memory(reinterpret_cast<std::byte*>(buffer_->mutable_data()), bytes);
-        if (std::exchange(resident_, memory.data()) != memory.data()) must(populate(memory));
+        if (std::exchange(resident_, memory.data()) != memory.data())
+            must(use_.make_resident(memory));
         return memory;
     }
 
@@ -66,7 +88,7 @@ private:
         placement_.add_server(store_->pid());
     }
 
-    Fresh fresh_;
+    Use use_;
     std::string scratch_;
     const Placement& placement_;
     plasma::ObjectID id_ = plasma::ObjectID::from_binary(std::string(plasma::kUniqueIDSize, 'x'));
@@ -84,10 +106,8 @@ void race_peer(const Setup& setup, const std::string& scratch) {
     mount_privately("hugetlbfs", scratch + "/pages", "pagesize=2M");
     const Placement placement(setup.cpus);
     for (const uint64_t bytes : setup.sizes) {
-        for (const auto& [name, fresh] : {std::pair{"plasma-first", Plasma::Fresh::kStore},
-                                          {"plasma-reuse", Plasma::Fresh::kClient},
-                                          {"plasma-same-client", Plasma::Fresh::kNothing}}) {
-            Plasma plasma(name, fresh, scratch, placement);
+        for (const Use& use : kUses) {
+            Plasma plasma(use, scratch, placement);
             race_and_report(plasma, bytes, setup);
         }
     }
