@@ -27,6 +27,9 @@ dl_dep = cxx.find_library('dl', required: false)
 subdir('common')
 subdir('protocol')
 subdir('libclient')
+if get_option('python')
+  subdir('libclient/python')
+endif
 if with_daemon
   subdir('daemon')
   subdir('tools')

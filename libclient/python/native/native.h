@@ -1,0 +1,84 @@
+/* The extension pinmem._native: the thinnest layer over libpinmem that keeps memory safe.
+ *
+ * Nothing here frees memory on request. A Memory object gives its bytes back when its last
+ * reference goes, and every view holds such a reference, so no view can dangle.
+ *
+ * Every call into the library that can take a lock drops the GIL, since the lock's holder may be
+ * asking for the GIL in order to look for Ctrl-C. */
+#ifndef PINMEM_PYTHON_NATIVE_H
+#define PINMEM_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <pinmem/heap.h>
+#include <pinmem/named.h>
+#include <pinmem/slice.h>
+#include <stdbool.h>
+
+#define WITHOUT_GIL(statement)                    \
+    do {                                          \
+        PyThreadState* gil = PyEval_SaveThread(); \
+        statement;                                \
+        PyEval_RestoreThread(gil);                \
+    } while (0)
+
+/* For destructors, which cannot raise and may run while an exception is on its way. */
+#define CLEAN_UP_WITHOUT_GIL(statement)         \
+    do {                                        \
+        PyObject *type, *value, *traceback;     \
+        PyErr_Fetch(&type, &value, &traceback); \
+        WITHOUT_GIL(statement);                 \
+        postpone_exception();                   \
+        PyErr_Restore(type, value, traceback);  \
+    } while (0)
+
+/* The first line of a type. CPython's macro ends in a comma, which confuses formatters. */
+#define TYPE_HEAD(name) PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pinmem._native." name
+
+/* For Py_BuildValue: an entry of a dict, from an unsigned member of a struct. */
+#define U64 "sK"
+#define FIELD(record, member) #member, (unsigned long long)(record).member
+
+typedef struct {
+    PyObject ob_base;
+    pinmem_client* client;
+} Client;
+
+/* One pinmem_heap, kept alive by its blocks. */
+typedef struct Arena Arena;
+
+typedef struct {
+    PyObject ob_base;
+    pinmem_slice* slice; /* either a slice, */
+    Arena* arena;        /* or a block of this arena */
+    void* data;
+    Py_ssize_t size;
+    bool read_only;
+    PyObject* weak_references;
+} Memory;
+
+extern PyTypeObject client_type, memory_type, exporter_type, heap_type;
+
+/* module.c */
+/* True, with an exception set, if `code` is an error or a signal handler raised meanwhile. */
+bool failed(int code);
+int check_signals(void* unused);
+/* Where nothing can be raised: moves a signal handler's exception on to the next bytecode. */
+void postpone_exception(void);
+
+/* memory.c. Both consume what they wrap, on failure too. */
+PyObject* memory_from_slice(pinmem_slice* slice);
+PyObject* memory_from_block(Arena* arena, void* block, Py_ssize_t size);
+
+/* heap.c */
+void count_fork(void);
+PyObject* heap_allocate(PyObject* heap, size_t size);
+pinmem_heap* arena_heap(const Arena* arena);
+void arena_free(Arena* arena, void* block);
+int register_heap(pinmem_heap* heap, bool require);
+
+/* numpy_allocator.c */
+PyObject* make_numpy_handler(PyObject* module, PyObject* args);
+PyObject* set_numpy_handler(PyObject* module, PyObject* handler);
+
+#endif

@@ -1,0 +1,84 @@
+"""NumPy arrays in pinned memory. An array's base is the object that owns its bytes."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _checks, _native, _session
+from ._checks import Shape
+from ._errors import invalid
+
+Order: TypeAlias = Literal["C", "F"]
+
+
+def view(
+    memory: _native.Memory,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    order: Order = "C",
+    offset: int = 0,
+) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, buffer=memory, offset=offset, order=order)
+
+
+def order_of(array: NDArray[Any]) -> Order:
+    return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+
+
+def new_array(
+    heap: _native.Heap | None, shape: Shape, dtype: DTypeLike, order: Order, zeroed: bool = False
+) -> NDArray[Any]:
+    lengths, item = _checks.dimensions(shape), _checks.plain_dtype(dtype)
+    if order not in ("C", "F"):
+        raise invalid(f"order must be 'C' or 'F', not {order!r}")
+    size = _checks.byte_count(lengths, item.itemsize)
+    memory = _session.current().allocate(size, heap)
+    # A slice of its own comes zeroed. Bytes, since the zero of a text dtype would be "0".
+    if zeroed and (heap is not None or size < _session.OWN_SLICE_BYTES):
+        view(memory, (size,), np.dtype(np.uint8)).fill(0)
+    return view(memory, lengths, item, order)
+
+
+def copy_array(heap: _native.Heap | None, array: ArrayLike) -> NDArray[Any]:
+    source = np.asarray(array)
+    copy = new_array(heap, source.shape, source.dtype, order_of(source))
+    np.copyto(copy, source)
+    return copy
+
+
+def empty(shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
+    """Like numpy.empty, in pinned memory."""
+    return new_array(None, shape, dtype, order)
+
+
+def zeros(shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
+    """Like numpy.zeros, in pinned memory."""
+    return new_array(None, shape, dtype, order, zeroed=True)
+
+
+def pin(array: ArrayLike) -> NDArray[Any]:
+    """A contiguous copy of `array` in pinned memory."""
+    return copy_array(None, array)
+
+
+@contextlib.contextmanager
+def numpy_allocator() -> Iterator[None]:
+    """Puts every array that NumPy allocates in this thread or task in pinned memory.
+
+    The arrays stay valid afterwards. When memory is refused NumPy raises MemoryError, and the
+    refusal becomes its __cause__ as it leaves the context.
+    """
+    refusals: list[Exception] = []
+    heap = _session.current().heap
+    previous = _native.set_numpy_handler(_native.make_numpy_handler(heap, refusals))
+    try:
+        yield
+    except MemoryError as error:
+        if refusals:
+            raise error from refusals.pop()
+        raise
+    finally:
+        _native.set_numpy_handler(previous)

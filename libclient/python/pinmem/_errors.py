@@ -1,0 +1,85 @@
+"""The exceptions: each is an OSError with the library's errno, message and figures."""
+
+import errno
+
+
+class Error(OSError):
+    """A failed request. The figures are in bytes, and zero unless memory was refused."""
+
+    requested: int = 0
+    used: int = 0
+    limit: int = 0
+
+    def __str__(self) -> str:
+        return self.strerror or super().__str__()
+
+
+class QuotaError(Error):
+    """A quota refused."""
+
+
+class NoSpaceError(Error):
+    """The pools are used up, or a workspace is at its maximum."""
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    """A wait ran out."""
+
+
+class NoDaemonError(Error, ConnectionError):
+    """No daemon answers."""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """No slice has that name."""
+
+
+class ExistsError(Error, FileExistsError):
+    """The name is taken."""
+
+
+class AccessError(Error, PermissionError):
+    """The caller may not do that."""
+
+
+class NotPublishedError(Error):
+    """The slice's creator has not published it yet."""
+
+
+class CreatorGoneError(Error):
+    """The slice's creator went without publishing it."""
+
+
+class InvalidError(Error, ValueError):
+    """An argument makes no sense."""
+
+
+class UnregisteredWarning(RuntimeWarning):
+    """Memory is not registered with the GPU's driver, so copies are slow and synchronous."""
+
+
+_BY_ERRNO: dict[int, type[Error]] = {
+    errno.EDQUOT: QuotaError,
+    errno.ENOSPC: NoSpaceError,
+    errno.ENOMEM: NoSpaceError,
+    errno.ETIMEDOUT: WaitTimeoutError,
+    errno.ECONNREFUSED: NoDaemonError,
+    errno.ENOENT: NotFoundError,
+    errno.EEXIST: ExistsError,
+    errno.EACCES: AccessError,
+    errno.EPERM: AccessError,
+    errno.EAGAIN: NotPublishedError,
+    errno.EOWNERDEAD: CreatorGoneError,
+    errno.EINVAL: InvalidError,
+    errno.ENAMETOOLONG: InvalidError,
+}
+
+
+def from_errno(code: int, message: str, requested: int = 0, used: int = 0, limit: int = 0) -> Error:
+    error = _BY_ERRNO.get(code, Error)(code, message)
+    error.requested, error.used, error.limit = requested, used, limit
+    return error
+
+
+def invalid(message: str) -> Error:
+    return from_errno(errno.EINVAL, message)

@@ -1,0 +1,137 @@
+"""Lists and removes names, and keeps whole arrays under them."""
+
+import builtins
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike, NDArray
+
+from . import _arrays, _checks, _native, _session, _slice
+from ._errors import CreatorGoneError, ExistsError, NotFoundError, NotPublishedError, invalid
+
+
+@dataclass(frozen=True)
+class NameInfo:
+    """A named slice. Times are in seconds."""
+
+    name: str
+    id: int
+    size: int
+    mapped_bytes: int
+    owner: int
+    group: int
+    mode: int
+    holders: int
+    age: float
+    ttl_left: float | None
+    published: bool
+    persistent: bool
+
+
+def list() -> builtins.list[NameInfo]:
+    """The named slices that the caller owns or may read, by name."""
+    names = (
+        NameInfo(
+            name=_checks.decode(row["name"]),
+            size=row["requested_size"],
+            mapped_bytes=row["size"],
+            age=row["age_ms"] / 1000,
+            ttl_left=row["ttl_left_ms"] / 1000 or None,
+            published=bool(row["flags"] & _native.SLICE_PUBLISHED),
+            persistent=bool(row["flags"] & _native.SLICE_PERSISTENT),
+            **{key: row[key] for key in ("id", "owner", "group", "mode", "holders")},
+        )
+        for row in _session.current().client.list()
+    )
+    return sorted(names, key=lambda info: (info.name, info.owner))
+
+
+def remove(name: str, *, missing_ok: bool = False, owner: int | None = None) -> None:
+    """Removes the name. Whoever holds the slice keeps it. Only root may give another `owner`."""
+    try:
+        _session.current().client.remove(_checks.encode(name), *_checks.owner(owner))
+    except NotFoundError:
+        if not missing_ok:
+            raise
+
+
+def remove_matching(pattern: str, *, keep: Iterable[str] = (), owner: int | None = None) -> int:
+    """Removes the names that match a shell wildcard and none in `keep`. Returns how many."""
+    spared = tuple(map(_checks.encode, [keep] if isinstance(keep, str) else keep))
+    client = _session.current().client
+    return client.remove_matching(_checks.encode(pattern), *_checks.owner(owner), spared)
+
+
+def _describe(array: NDArray[Any]) -> bytes:
+    """The header that the array would have in a .npy file."""
+    header = io.BytesIO()
+    npy.write_array_header_2_0(header, npy.header_data_from_array_1_0(array))
+    if header.tell() > _native.MAX_METADATA:
+        raise invalid(
+            f"describing this dtype takes {header.tell()} bytes, and a slice's metadata holds "
+            f"{_native.MAX_METADATA} (split the array by fields)"
+        )
+    return header.getvalue()
+
+
+def _described_array(found: _slice.Slice) -> NDArray[Any]:
+    header = io.BytesIO(found.metadata)
+    try:
+        npy.read_magic(header)
+        shape, fortran, dtype = npy.read_array_header_2_0(header)
+    except ValueError:
+        raise invalid(
+            f"the slice {found.name!r} was not made by pinmem.cached (open it, or remove it)"
+        ) from None
+    return found.array(shape, dtype, order="F" if fortran else "C")
+
+
+def cached(
+    name: str,
+    build: Callable[[], ArrayLike],
+    *,
+    ttl: float | None = None,
+    timeout: float | None = None,
+) -> NDArray[Any]:
+    """The read-only array of that name. If there is none, what `build` returns becomes it.
+
+    It persists until remove(), or for `ttl` seconds. Processes that race may each call `build`,
+    and all get the same array; `timeout` bounds the wait while another copies it in.
+    """
+    try:
+        try:
+            return _described_array(_slice.open(name))
+        except NotPublishedError:
+            return _described_array(_slice.open(name, timeout=timeout))
+    except (NotFoundError, CreatorGoneError):
+        pass
+    source = np.asarray(build())
+    dtype, header = _checks.plain_dtype(source.dtype), _describe(source)
+    return _described_array(_store(name, source, dtype, header, ttl, timeout))
+
+
+def _store(
+    name: str,
+    source: NDArray[Any],
+    dtype: np.dtype[Any],
+    header: bytes,
+    ttl: float | None,
+    timeout: float | None,
+) -> _slice.Slice:
+    while True:
+        try:
+            # No timeout: a data set that does not fit should say so, and not wait for room.
+            made = _slice.acquire(source.nbytes, name, persist=True, ttl=ttl, exclusive=True)
+        except ExistsError:
+            try:
+                return _slice.open(name, timeout=timeout)
+            except (NotFoundError, CreatorGoneError):
+                continue
+        with made:
+            np.copyto(made.array(source.shape, dtype, order=_arrays.order_of(source)), source)
+            made.publish(header)
+            return _slice.open(name)

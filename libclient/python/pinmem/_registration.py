@@ -1,0 +1,90 @@
+"""Remembers memory that was allocated before the GPU's driver was up, to register it later."""
+
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+
+from . import _native
+from ._errors import UnregisteredWarning
+
+# Plain dicts, because copy() and popitem() are atomic and the weak containers' loops are not.
+_waiting: dict[int, "weakref.ref[_native.Memory]"] = {}
+_heaps: dict[int, "weakref.ref[_native.Heap]"] = {}
+_warned = False
+
+
+def _forget_all() -> None:
+    _waiting.clear()
+    _heaps.clear()
+
+
+# What a child inherits is not its to register.
+os.register_at_fork(after_in_child=_forget_all)
+
+
+def track(memory: _native.Memory) -> None:
+    key, waiting = id(memory), _waiting
+    waiting[key] = weakref.ref(memory, lambda _: waiting.pop(key, None))
+
+
+def track_heap(heap: _native.Heap) -> None:
+    key, heaps = id(heap), _heaps
+    heaps[key] = weakref.ref(heap, lambda _: heaps.pop(key, None))
+
+
+def _warn_once(cause: str) -> None:
+    global _warned
+    if not _warned:
+        _warned = True
+        message = f"pinned memory is not registered, so copies to the GPU will be slow: {cause}"
+        warnings.warn(message, UnregisteredWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """The stack level, for a warning, of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("pinmem."):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
+def keep_up(has_gpu: Callable[[], bool]) -> None:
+    """Registers what waits if the driver is up, and warns once where a GPU has to do without.
+
+    It costs one attempt while the driver is down. What the driver refuses is not tried again.
+    """
+    while True:
+        try:
+            _, reference = _waiting.popitem()
+        except KeyError:
+            return
+        memory = reference()
+        if memory is None or memory.register(False):
+            continue
+        if refusal := memory.info()["registration_error"]:
+            _warn_once(refusal)
+            continue
+        track(memory)
+        if not _warned and has_gpu():
+            _warn_once("CUDA is not up yet (start it first, or call pinmem.register() once it is)")
+        return
+
+
+def register(*, require: bool = False) -> bool:
+    """Registers all of this process's pinned memory with the GPU's driver, if that is up.
+
+    With `require` it starts the driver if need be, and raises if there is none. Returns whether
+    everything is registered now.
+    """
+    complete = True
+    for reference in _heaps.copy().values():
+        if (heap := reference()) is not None:
+            heap.register(require)
+            figures = heap.stats()
+            complete &= figures["registered_bytes"] == figures["held_bytes"]
+    for waiting in _waiting.copy().values():
+        if (memory := waiting()) is not None:
+            complete &= memory.register(require)
+    return complete

@@ -1,0 +1,167 @@
+"""The process's connection and settings, and where unnamed memory comes from.
+
+Nothing here takes a lock: finalizers and forked children run this code too.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeVar
+
+from . import _checks, _fences, _native, _registration
+from ._errors import NoSpaceError, QuotaError
+
+Fallback: TypeAlias = Literal["local", "pageable"] | None
+Registration: TypeAlias = Literal["auto", "require", "off"]
+_T = TypeVar("_T")
+
+_FALLBACKS = {
+    None: _native.FALLBACK_NONE,
+    "local": _native.FALLBACK_LOCAL,
+    "pageable": _native.FALLBACK_PAGEABLE,
+}
+_REGISTRATIONS = {
+    "auto": _native.REGISTER_AUTO,
+    "require": _native.REGISTER_REQUIRE,
+    "off": _native.REGISTER_OFF,
+}
+
+# From here on, rounding up to 2 MiB wastes a sixteenth at most, and others want the memory back.
+OWN_SLICE_BYTES = 32 << 20
+_SHARED_CACHE_BYTES = 64 << 20
+# For the heaps of loops, which would otherwise acquire and register the same sizes each time.
+_LOOP_CACHE_BYTES = 1 << 30
+
+
+class Session:
+    """Settings, and a connection that is made on first use."""
+
+    def __init__(self, socket: str | None, fallback: int, registration: int) -> None:
+        self._socket = socket
+        self._fallback = fallback
+        self.registration = registration
+        self._client: _native.Client | None = None
+        self._heap: _native.Heap | None = None
+
+    @property
+    def socket(self) -> str:
+        return self._socket or os.environ.get("PINMEM_SOCKET") or "/run/pinmem/socket"
+
+    @property
+    def client(self) -> _native.Client:
+        if self._client is None:
+            socket = os.path.abspath(self.socket)
+            self._client = _native.Client(os.fsencode(socket), self._fallback)
+            self._socket = socket
+        return self._client
+
+    @property
+    def heap(self) -> _native.Heap:
+        """For small arrays, which would cost a page of 2 MiB each as slices."""
+        if self._heap is None:
+            self._heap = self.new_heap(cache=_SHARED_CACHE_BYTES)
+        return self._heap
+
+    @property
+    def registers(self) -> bool:
+        return self.registration != _native.REGISTER_OFF
+
+    def new_heap(
+        self, initial: int = 0, maximum: int = 0, cache: int = _LOOP_CACHE_BYTES
+    ) -> _native.Heap:
+        heap = _native.Heap(self.client, self.registration, initial, maximum, cache)
+        if self.registers:
+            _registration.track_heap(heap)
+        return heap
+
+    def trim(self) -> None:
+        _fences.wait()
+        if self._heap is not None:
+            self._heap.trim()
+
+    def insist(self, request: Callable[[], _T]) -> _T:
+        """Makes a request, and once more if memory that this process could spare was in the way."""
+        try:
+            return request()
+        except (QuotaError, NoSpaceError):
+            self.trim()
+        return request()
+
+    def obtain(self, request: Callable[[], _native.Memory]) -> _native.Memory:
+        memory = self.insist(request)
+        if self.registers:
+            _registration.track(memory)
+        return memory
+
+    def allocate(self, size: int, heap: _native.Heap | None = None) -> _native.Memory:
+        if heap is None and size >= OWN_SLICE_BYTES:
+            options = (None, 0, 0, self.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
+            return self.obtain(lambda: self.client.acquire(size, *options))
+        source = heap or self.heap
+        return self.obtain(lambda: source.alloc(size))
+
+
+_current = Session(None, _native.FALLBACK_NONE, _native.REGISTER_AUTO)
+_others: dict[str, Session] = {}
+
+
+def current() -> Session:
+    return _current
+
+
+def for_socket(socket: str) -> Session:
+    """A spawned worker has not seen its parent's configure(), so a pickle names its daemon."""
+    if socket == os.path.abspath(_current.socket):
+        return _current
+    return _others.setdefault(socket, Session(socket, _native.FALLBACK_NONE, _current.registration))
+
+
+def configure(
+    *,
+    socket: str | os.PathLike[str] | None = None,
+    fallback: Fallback = None,
+    registration: Registration = "auto",
+) -> None:
+    """Replaces all of this process's settings. Memory that is already out stays valid.
+
+    socket: the daemon's; by default $PINMEM_SOCKET, or else /run/pinmem/socket.
+    fallback: what to use when no daemon answers: "local" (mmap and mlock) or "pageable".
+    registration: with the GPU's driver: "auto" once it is up, "require" in any case, or "off".
+    """
+    global _current
+    _current = Session(
+        None if socket is None else os.path.abspath(socket),
+        _checks.choice("fallback", fallback, _FALLBACKS),
+        _checks.choice("registration", registration, _REGISTRATIONS),
+    )
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The daemon's pools and the caller's quotas, in bytes. A limit of None is no limit."""
+
+    capacity_bytes: int
+    ready_bytes: int
+    refilling_bytes: int
+    leased_bytes: int
+    missing_bytes: int
+    process_bytes: int
+    process_limit: int | None
+    user_bytes: int
+    user_limit: int | None
+    headroom_bytes: int | None
+    page_size: int
+
+
+def stats() -> Stats:
+    """Asks the daemon what it has, and what this process and its user hold."""
+    figures = _current.client.stats()
+    for limit in ("process_limit", "user_limit", "headroom_bytes"):
+        if figures[limit] == 2**64 - 1:
+            figures[limit] = None
+    return Stats(**figures)
+
+
+def trim() -> None:
+    """Gives back the memory that is kept for later small arrays, after any copies from it."""
+    _current.trim()

@@ -1,0 +1,273 @@
+"""pinmem.torch, with real PyTorch and real DataLoader workers."""
+
+import collections
+import ctypes
+import dataclasses
+import itertools
+import threading
+import types
+import warnings
+
+import pytest
+from support import MIB, PATIENCE, held, is_pinned, run_python, wait_until
+
+import pinmem
+
+torch = pytest.importorskip("torch")
+DataLoader = torch.utils.data.DataLoader
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    values: object
+    note: str
+
+
+class Copy:
+    """A copy that a device has yet to make: it reads the address, and holds no tensor."""
+
+    def __init__(self):
+        self.done = threading.Event()
+        self.awaited = threading.Event()
+
+    def query(self):
+        return self.done.is_set()
+
+    def synchronize(self):
+        self.awaited.set()
+        assert self.done.wait(PATIENCE)
+
+
+def producers():
+    return [thread for thread in threading.enumerate() if thread.name == "pinmem-prefetch"]
+
+
+def test_empty_takes_every_dtype():
+    dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+    assert torch.bfloat16 in dtypes
+    for dtype in dtypes:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # some dtypes are experimental
+            tensor = pinmem.torch.empty((3, 5), dtype)
+        assert (tensor.shape, tensor.dtype) == ((3, 5), dtype)
+        assert tensor.untyped_storage().nbytes() == 15 * dtype.itemsize
+        assert tensor.is_contiguous() and is_pinned(tensor.data_ptr())
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), 4, torch.Size([2, 2])])
+def test_empty_takes_every_shape(shape):
+    tensor = pinmem.torch.empty(shape).fill_(1)
+    assert tensor.dtype == torch.float32 and torch.equal(tensor, torch.ones(shape))
+
+
+def test_empty_explains_sizes_given_one_by_one():
+    with pytest.raises(TypeError, match="one tuple"):
+        pinmem.torch.empty(2, 3)
+
+
+def test_memory_lasts_as_long_as_its_storage():
+    storage = pinmem.torch.empty(40 * MIB, torch.uint8)[5:].untyped_storage()
+    assert held() == 40 * MIB
+    storage.fill_(1)
+    del storage
+    assert held() == 0
+
+
+@pytest.mark.parametrize(
+    "view", [torch.from_dlpack, lambda s: torch.frombuffer(s, dtype=torch.uint8)]
+)
+def test_a_tensor_keeps_a_released_slice(view):
+    with pinmem.acquire(100) as piece:
+        tensor = view(piece)
+        piece.array().fill(3)
+    assert (held(), tensor.sum()) == (2 * MIB, 300)
+    del tensor
+    assert held() == 0
+
+
+def test_pin_keeps_values_dense_layouts_and_gradients():
+    images = torch.randn(2, 3, 4, 5).to(torch.bfloat16)
+    last = images.contiguous(memory_format=torch.channels_last)
+    conjugate = torch.randn(3, dtype=torch.cfloat).conj()
+    for source in (images, last, images[:, ::2], torch.ones(1).expand(4), conjugate):
+        pinned = pinmem.torch.pin(source)
+        assert torch.equal(pinned, source) and is_pinned(pinned.data_ptr())
+        assert pinned.stride() == source.clone().stride()
+    weights = torch.ones(3, requires_grad=True)
+    (2 * pinmem.torch.pin(weights)).sum().backward()
+    assert weights.grad.tolist() == [2, 2, 2]
+
+
+def test_pin_keeps_the_structure_and_leaves_the_original_alone():
+    tensor = torch.arange(3)
+    others = [None, "text", b"raw", 1.5, range(3), torch.eye(2).to_sparse(), tensor.to("meta")]
+    batch = collections.OrderedDict(
+        pair=Pair(tensor, [(tensor, "x")]),
+        sample=Sample(tensor, "note"),
+        encoding=collections.UserDict(ids=tensor),
+        frozen=types.MappingProxyType({"ids": tensor}),
+        default=collections.defaultdict(list, ids=tensor),
+        others=others,
+    )
+    pinned = pinmem.torch.pin(batch)
+
+    def tensors(data):
+        nested = [data["pair"].left, data["pair"].right[0][0], data["sample"].values]
+        return nested + [data[key]["ids"] for key in ("encoding", "frozen", "default")]
+
+    assert [(k, type(v)) for k, v in pinned.items()] == [(k, type(v)) for k, v in batch.items()]
+    assert all(is_pinned(t.data_ptr()) and torch.equal(t, tensor) for t in tensors(pinned))
+    assert all(t is tensor for t in tensors(batch))
+    assert all(new is old for new, old in zip(pinned["others"], others, strict=True))
+    assert (pinned["pair"].right[0][1], pinned["sample"].note) == ("x", "note")
+
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, shared, bad_row=None):
+        self.shared, self.bad_row = shared, bad_row
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, row):
+        if row == self.bad_row:
+            raise KeyError("a bad row")
+        values = pinmem.pin(self.shared.array((10, 4), "int64")[row])
+        return {"x": torch.from_numpy(values), "name": f"row {row}"}
+
+
+@pytest.fixture
+def shared():
+    with pinmem.acquire(320, "rows") as piece:
+        piece.array(dtype="int64")[:] = range(40)
+        piece.publish()
+        yield piece
+
+
+@pytest.mark.parametrize("method", [None, "fork", "spawn"])
+def test_prefetch_gives_a_loaders_batches_epoch_after_epoch(shared, method):
+    workers = {None: 0, "fork": 2, "spawn": 1}[method]
+    options = {"multiprocessing_context": method, "persistent_workers": method == "spawn"}
+    batches = pinmem.torch.prefetch(DataLoader(Rows(shared), 4, num_workers=workers, **options))
+    assert len(batches) == 3
+    next(iter(batches))
+    for _ in range(2):
+        kept = list(batches)
+        assert [len(batch["x"]) for batch in kept] == [4, 4, 2]
+        assert torch.cat([batch["x"] for batch in kept]).flatten().tolist() == list(range(40))
+        assert kept[2]["name"] == ["row 8", "row 9"]
+        assert all(is_pinned(batch["x"].data_ptr()) for batch in kept)
+    assert producers() == []
+
+
+def test_a_workers_exception_comes_after_the_good_batches(shared):
+    seen = []
+    with pytest.raises(KeyError, match="a bad row"):
+        for batch in pinmem.torch.prefetch(DataLoader(Rows(shared, 5), 2, num_workers=1)):
+            seen += batch["name"]
+    assert (len(seen), producers()) == (4, [])
+
+
+def test_a_refusal_reaches_the_consumer():
+    with pytest.raises(pinmem.QuotaError):
+        list(pinmem.torch.prefetch([None, torch.zeros(1).expand(40 * MIB)]))
+
+
+def test_prefetch_passes_plain_items_on_and_checks_its_arguments():
+    items = [None, "text", [], ValueError("only a value")]
+    assert list(pinmem.torch.prefetch(iter(items))) == items
+    assert list(pinmem.torch.prefetch([])) == []
+    with pytest.raises(ValueError, match="depth"):
+        pinmem.torch.prefetch(items, depth=0)
+
+
+def test_prefetch_runs_depth_ahead_and_a_break_ends_it():
+    def source():
+        for step in itertools.count():
+            fetched.append(step)
+            yield torch.full((MIB,), step)
+
+    fetched = []
+    for batch in pinmem.torch.prefetch(source(), depth=3):
+        wait_until(lambda: len(fetched) >= 4)
+        assert not batch.any()
+        break
+    assert (len(fetched), producers()) == (4, [])
+    del batch
+    assert pinmem.stats().process_bytes == 0
+
+
+def test_a_long_loop_reuses_its_memory():
+    source = (torch.full((MIB,), step, dtype=torch.int32) for step in range(100))
+    most = 0
+    for step, batch in enumerate(pinmem.torch.prefetch(source)):
+        assert batch[0] == batch[-1] == step
+        most = max(most, pinmem.stats().process_bytes)
+    assert 4 * MIB <= most <= 32 * MIB
+
+
+def test_a_batch_is_not_overwritten_while_a_copy_from_it_is_in_flight():
+    def consume():
+        source = (torch.full((1000,), step) for step in range(30))
+        for batch in pinmem.torch.prefetch(source, fence=lambda: copy):
+            addresses.append(batch.data_ptr())
+
+    copy, addresses = Copy(), []
+    consumer = threading.Thread(target=consume)
+    consumer.start()
+    try:
+        assert copy.awaited.wait(PATIENCE)
+        early = addresses[:]
+        assert 3 <= len(early) == len(set(early)) <= 7
+        assert [ctypes.c_int64.from_address(a).value for a in early] == list(range(len(early)))
+    finally:
+        copy.done.set()
+        consumer.join()
+    assert len(set(addresses)) < len(addresses) == 30
+
+
+def test_a_dropped_tensor_waits_for_its_fence_and_a_refusal_waits_with_it():
+    copy = Copy()
+    pinmem.torch.empty(100 * MIB, torch.uint8, fence=lambda: copy)
+    pinmem.torch.empty(1)
+    assert pinmem.stats().process_bytes > 100 * MIB
+    device = threading.Thread(target=lambda: copy.awaited.wait(PATIENCE) and copy.done.set())
+    device.start()
+    assert len(pinmem.torch.empty(100 * MIB, torch.uint8)) == 100 * MIB
+    device.join()
+    assert copy.query()
+
+
+def test_a_failed_fence_keeps_its_memory_and_exit_in_mid_loop_is_clean():
+    source = """
+        import itertools, torch, pinmem.torch
+
+        class Broken:
+            def query(self):
+                raise RuntimeError("device lost")
+
+        address = pinmem.torch.empty(10, fence=Broken).data_ptr()
+        try:
+            pinmem.torch.empty(10)
+        except RuntimeError as error:
+            print(error, pinmem.torch.empty(10).data_ptr() != address)
+
+        endless = (torch.randn(500, 500) for _ in itertools.count())
+        batches = iter(pinmem.torch.prefetch(endless, 50))
+        kept = next(batches)
+    """
+    assert run_python(source) == "device lost True"
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 0, reason="no GPU")
+def test_non_blocking_copies_to_a_busy_gpu_are_intact():
+    work = torch.randn(4096, 4096, device="cuda")
+    copies = []
+    for batch in pinmem.torch.prefetch(torch.full((MIB,), step) for step in range(50)):
+        assert batch.is_pinned()
+        work @ work
+        copies.append(batch.to("cuda", non_blocking=True))
+    assert all(bool((copy == step).all()) for step, copy in enumerate(copies))
