@@ -93,3 +93,7 @@ import('pkgconfig').generate(
   name: 'pinmem',
   description: 'Pinned host memory from pinmemd',
 )
+
+if with_tests
+  subdir('examples')
+endif

@@ -55,9 +55,9 @@ class HipPinner final : public Pinner {
 public:
     explicit HipPinner(const HipApi& api) : api_(api) {}
 
-    Result<void*> pin(void* base, size_t bytes, bool read_only) override {
-        const int code = api_.host_register(
-            base, bytes, cuda::kRegisterPortable | (read_only ? cuda::kRegisterReadOnly : 0));
+    // AMD devices ignore the read-only flag, and its bit also asks for coarse-grained memory.
+    Result<void*> pin(void* base, size_t bytes, bool /*read_only*/) override {
+        const int code = api_.host_register(base, bytes, cuda::kRegisterPortable);
         if (code != kSuccess) return api_.failure("hipHostRegister", code);
         return nullptr;
     }

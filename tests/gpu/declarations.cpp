@@ -1,0 +1,53 @@
+// Compiles only if common/gpu/cuda_api.hpp agrees with the toolkit's cuda.h.
+#include <cuda.h>
+
+#include <type_traits>
+
+#include "common/gpu/cuda_api.hpp"
+
+namespace {
+
+using namespace pinmem::gpu::cuda;
+
+// We pass the driver's enums as int.
+template <typename T>
+using Plain = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
+
+template <typename Returned, typename... Parameters>
+auto plain(Returned (*)(Parameters...)) -> Plain<Returned> (*)(Plain<Parameters>...);
+
+// cuda.h renames a function with a macro when it changes, so its name must come out as it went in.
+#define SPELLING(name) #name
+#define EXPANDED(name) SPELLING(name)
+constexpr bool same_text(const char* a, const char* b) {
+    return *a == *b && (*a == '\0' || same_text(a + 1, b + 1));
+}
+
+#define CHECK(member, name, parameters)                                                    \
+    static_assert(std::is_same_v<decltype(Api::member), decltype(plain(&(name)))>, #name); \
+    static_assert(same_text(#name, EXPANDED(name)), #name);
+PINMEM_CUDA_FUNCTIONS(CHECK)
+
+static_assert(kSuccess == CUDA_SUCCESS);
+static_assert(kInvalidValue == CUDA_ERROR_INVALID_VALUE);
+static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
+static_assert(kNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(kDeinitialized == CUDA_ERROR_DEINITIALIZED);
+static_assert(kStubLibrary == CUDA_ERROR_STUB_LIBRARY);
+static_assert(kDeviceUnavailable == CUDA_ERROR_DEVICE_UNAVAILABLE);
+static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE);
+static_assert(kInvalidDevice == CUDA_ERROR_INVALID_DEVICE);
+static_assert(kInvalidContext == CUDA_ERROR_INVALID_CONTEXT);
+static_assert(kOperatingSystem == CUDA_ERROR_OPERATING_SYSTEM);
+static_assert(kNotReady == CUDA_ERROR_NOT_READY);
+static_assert(kContextIsDestroyed == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+static_assert(kAlreadyRegistered == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+static_assert(kNotRegistered == CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+static_assert(kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
+static_assert(kRegisterPortable == CU_MEMHOSTREGISTER_PORTABLE);
+static_assert(kRegisterReadOnly == CU_MEMHOSTREGISTER_READ_ONLY);
+static_assert(kAttributeComputeMode == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+static_assert(kComputeModeDefault == CU_COMPUTEMODE_DEFAULT);
+static_assert(kComputeModeProhibited == CU_COMPUTEMODE_PROHIBITED);
+
+}  // namespace
