@@ -56,7 +56,7 @@ void run_simulation(const Run& run) {
 }
 
 void run_heap(const Run& run) {
-    run_client(run, {built("tests/bench/heap/pinmem-bench-heap", "it is not built")});
+    run_client(run, {built("tests/bench/heap/heap-bench", "it is not built")});
 }
 
 void run_python(const Run& run) {

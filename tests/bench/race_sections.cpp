@@ -109,13 +109,12 @@ void judge_race(const Run& run) {
     lead("own hugetlb", ratio(run, "hugetlb", "pinmem", kGiB), 100);
     lead("own hugetlb, both pinned", ratio(run, "hugetlb", "pinmem", kGiB, &Timing::pinned), 30);
     lead("Plasma's reuse by a new client", ratio(run, "plasma-reuse", "pinmem", kGiB), 5);
-    const auto note = [&](const char* name, double times) {
-        if (times > 0) run.results.figure(name, times, "times");
-    };
-    note("1 GiB in one page, faster than Plasma's reuse by a new client",
-         ratio(run, "plasma-reuse", "pinmem-1g-pages", kGiB));
-    note("1 GiB, faster than Plasma's reuse by a new client that touches every 4 KiB",
-         ratio(run, "plasma-reuse-touch", "pinmem", kGiB));
+    lead("Plasma's reuse, touching every 4 KiB", ratio(run, "plasma-reuse-touch", "pinmem", kGiB),
+         5);
+    if (const double times = ratio(run, "plasma-reuse", "pinmem-1g-pages", kGiB); times > 0) {
+        run.results.figure("1 GiB in one page, faster than Plasma's reuse by a new client", times,
+                           "times");
+    }
 }
 
 }  // namespace pinmem::bench
