@@ -1,2 +1,4 @@
 subdir('pinmemctl/bench')
 subdir('pinmemctl')
+subdir('prometheus')
+subdir('slurm')

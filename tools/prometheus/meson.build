@@ -1,0 +1,1 @@
+install_data('alerts.yml', install_dir: get_option('datadir') / 'pinmem' / 'prometheus')
