@@ -93,6 +93,7 @@ import('pkgconfig').generate(
   name: 'pinmem',
   description: 'Pinned host memory from pinmemd',
 )
+subdir('cmake')
 
 if with_tests
   subdir('examples')
