@@ -38,6 +38,7 @@ python.install_sources(
   'pinmem/_registration.py',
   'pinmem/_session.py',
   'pinmem/_slice.py',
+  'pinmem/_weak_bag.py',
   'pinmem/_workspace.py',
   'pinmem/cupy.py',
   'pinmem/py.typed',

@@ -21,7 +21,7 @@ def view(
     order: Order = "C",
     offset: int = 0,
 ) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, buffer=memory, offset=offset, order=order)
+    return np.ndarray(shape, dtype, buffer=memoryview(memory), offset=offset, order=order)
 
 
 def order_of(array: NDArray[Any]) -> Order:

@@ -2,6 +2,8 @@
 
 import builtins
 import io
+import math
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +13,14 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
 from . import _arrays, _checks, _native, _session, _slice
-from ._errors import CreatorGoneError, ExistsError, NotFoundError, NotPublishedError, invalid
+from ._errors import (
+    CreatorGoneError,
+    ExistsError,
+    NotFoundError,
+    NotPublishedError,
+    WaitTimeoutError,
+    invalid,
+)
 
 
 @dataclass(frozen=True)
@@ -102,36 +111,44 @@ def cached(
     It persists until remove(), or for `ttl` seconds. Processes that race may each call `build`,
     and all get the same array; `timeout` bounds the wait while another copies it in.
     """
-    try:
-        try:
-            return _described_array(_slice.open(name))
-        except NotPublishedError:
-            return _described_array(_slice.open(name, timeout=timeout))
-    except (NotFoundError, CreatorGoneError):
-        pass
-    source = np.asarray(build())
-    dtype, header = _checks.plain_dtype(source.dtype), _describe(source)
-    return _described_array(_store(name, source, dtype, header, ttl, timeout))
+    _checks.timeout_ms(timeout)
+    found = _open_published(name, timeout)
+    if found is None:
+        source = np.asarray(build())
+        while found is None:
+            found = _store(name, source, ttl) or _open_published(name, timeout)
+    return _described_array(found)
 
 
-def _store(
-    name: str,
-    source: NDArray[Any],
-    dtype: np.dtype[Any],
-    header: bytes,
-    ttl: float | None,
-    timeout: float | None,
-) -> _slice.Slice:
+def _open_published(name: str, timeout: float | None) -> _slice.Slice | None:
+    """Waits for a creator that is at work. None if there is no such name, or no longer."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while True:
         try:
-            # No timeout: a data set that does not fit should say so, and not wait for room.
-            made = _slice.acquire(source.nbytes, name, persist=True, ttl=ttl, exclusive=True)
-        except ExistsError:
-            try:
-                return _slice.open(name, timeout=timeout)
-            except (NotFoundError, CreatorGoneError):
-                continue
-        with made:
-            np.copyto(made.array(source.shape, dtype, order=_arrays.order_of(source)), source)
-            made.publish(header)
             return _slice.open(name)
+        except NotFoundError:
+            return None
+        except NotPublishedError:
+            left = deadline - time.monotonic()
+        try:
+            # In steps: if the creator has died just now, this waits for a name that nobody makes.
+            return _slice.open(name, timeout=min(max(left, 0.001), 1))
+        except (NotFoundError, CreatorGoneError):
+            return None
+        except WaitTimeoutError:
+            if time.monotonic() >= deadline:
+                raise
+
+
+def _store(name: str, source: NDArray[Any], ttl: float | None) -> _slice.Slice | None:
+    """None if somebody else was quicker."""
+    dtype, header = _checks.plain_dtype(source.dtype), _describe(source)
+    try:
+        # No timeout: a data set that does not fit should say so, and not wait for room.
+        made = _slice.acquire(source.nbytes, name, persist=True, ttl=ttl, exclusive=True)
+    except ExistsError:
+        return None
+    with made:
+        np.copyto(made.array(source.shape, dtype, order=_arrays.order_of(source)), source)
+        made.publish(header)
+        return _slice.open(name)

@@ -3,35 +3,19 @@
 import os
 import sys
 import warnings
-import weakref
 from collections.abc import Callable
 
 from . import _native
 from ._errors import UnregisteredWarning
+from ._weak_bag import WeakBag
 
-# Plain dicts, because copy() and popitem() are atomic and the weak containers' loops are not.
-_waiting: dict[int, "weakref.ref[_native.Memory]"] = {}
-_heaps: dict[int, "weakref.ref[_native.Heap]"] = {}
+waiting: WeakBag[_native.Memory] = WeakBag()
+# The blocks of numpy_allocator() are reached only through their heap.
+heaps: WeakBag[_native.Heap] = WeakBag()
 _warned = False
 
-
-def _forget_all() -> None:
-    _waiting.clear()
-    _heaps.clear()
-
-
 # What a child inherits is not its to register.
-os.register_at_fork(after_in_child=_forget_all)
-
-
-def track(memory: _native.Memory) -> None:
-    key, waiting = id(memory), _waiting
-    waiting[key] = weakref.ref(memory, lambda _: waiting.pop(key, None))
-
-
-def track_heap(heap: _native.Heap) -> None:
-    key, heaps = id(heap), _heaps
-    heaps[key] = weakref.ref(heap, lambda _: heaps.pop(key, None))
+os.register_at_fork(after_in_child=waiting.clear)
 
 
 def _warn_once(cause: str) -> None:
@@ -55,18 +39,13 @@ def keep_up(has_gpu: Callable[[], bool]) -> None:
 
     It costs one attempt while the driver is down. What the driver refuses is not tried again.
     """
-    while True:
-        try:
-            _, reference = _waiting.popitem()
-        except KeyError:
-            return
-        memory = reference()
-        if memory is None or memory.register(False):
+    while (memory := waiting.pop()) is not None:
+        if memory.register(False):
             continue
         if refusal := memory.info()["registration_error"]:
             _warn_once(refusal)
             continue
-        track(memory)
+        waiting.add(memory)
         if not _warned and has_gpu():
             _warn_once("CUDA is not up yet (start it first, or call pinmem.register() once it is)")
         return
@@ -79,12 +58,10 @@ def register(*, require: bool = False) -> bool:
     everything is registered now.
     """
     complete = True
-    for reference in _heaps.copy().values():
-        if (heap := reference()) is not None:
-            heap.register(require)
-            figures = heap.stats()
-            complete &= figures["registered_bytes"] == figures["held_bytes"]
-    for waiting in _waiting.copy().values():
-        if (memory := waiting()) is not None:
-            complete &= memory.register(require)
+    for heap in heaps.members():
+        heap.register(require)
+        figures = heap.stats()
+        complete &= figures["registered_bytes"] == figures["held_bytes"]
+    for memory in waiting.members():
+        complete &= memory.register(require)
     return complete

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, TypeVar
 
 from . import _checks, _fences, _native, _registration
 from ._errors import NoSpaceError, QuotaError
+from ._weak_bag import WeakBag
 
 Fallback: TypeAlias = Literal["local", "pageable"] | None
 Registration: TypeAlias = Literal["auto", "require", "off"]
@@ -42,6 +43,7 @@ class Session:
         self.registration = registration
         self._client: _native.Client | None = None
         self._heap: _native.Heap | None = None
+        self._caches: WeakBag[_native.Heap] = WeakBag()
 
     @property
     def socket(self) -> str:
@@ -59,25 +61,29 @@ class Session:
     def heap(self) -> _native.Heap:
         """For small arrays, which would cost a page of 2 MiB each as slices."""
         if self._heap is None:
-            self._heap = self.new_heap(cache=_SHARED_CACHE_BYTES)
+            self._heap = self.caching_heap(_SHARED_CACHE_BYTES)
         return self._heap
 
     @property
     def registers(self) -> bool:
         return self.registration != _native.REGISTER_OFF
 
-    def new_heap(
-        self, initial: int = 0, maximum: int = 0, cache: int = _LOOP_CACHE_BYTES
-    ) -> _native.Heap:
+    def new_heap(self, initial: int, maximum: int, cache: int) -> _native.Heap:
         heap = _native.Heap(self.client, self.registration, initial, maximum, cache)
         if self.registers:
-            _registration.track_heap(heap)
+            _registration.heaps.add(heap)
+        return heap
+
+    def caching_heap(self, cache: int = _LOOP_CACHE_BYTES) -> _native.Heap:
+        """A heap whose unused slices trim() takes, unlike a workspace's."""
+        heap = self.new_heap(0, 0, cache)
+        self._caches.add(heap)
         return heap
 
     def trim(self) -> None:
         _fences.wait()
-        if self._heap is not None:
-            self._heap.trim()
+        for heap in self._caches.members():
+            heap.trim()
 
     def insist(self, request: Callable[[], _T]) -> _T:
         """Makes a request, and once more if memory that this process could spare was in the way."""
@@ -90,7 +96,7 @@ class Session:
     def obtain(self, request: Callable[[], _native.Memory]) -> _native.Memory:
         memory = self.insist(request)
         if self.registers:
-            _registration.track(memory)
+            _registration.waiting.add(memory)
         return memory
 
     def allocate(self, size: int, heap: _native.Heap | None = None) -> _native.Memory:
@@ -163,5 +169,5 @@ def stats() -> Stats:
 
 
 def trim() -> None:
-    """Gives back the memory that is kept for later small arrays, after any copies from it."""
+    """Gives back what is kept for reuse outside workspaces, after any copies from it."""
     _current.trim()

@@ -15,7 +15,7 @@ __all__ = ["install", "uninstall"]
 def install() -> None:
     """Sets CuPy's pinned allocator, for its own transfers and for cupyx.empty_pinned."""
     session = _session.current()
-    heap = session.new_heap()
+    heap = session.caching_heap()
 
     def allocate(size: int) -> Any:
         memory = session.allocate(size, heap)

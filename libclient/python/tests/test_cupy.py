@@ -31,6 +31,12 @@ def test_freed_buffers_are_reused():
     assert len(set(buffers)) == 1
 
 
+def test_its_unused_slices_do_not_cause_a_refusal():
+    cupy.cuda.alloc_pinned_memory(100 * MIB)
+    assert pinmem.stats().process_bytes >= 100 * MIB
+    assert len(pinmem.acquire(100 * MIB)) == 100 * MIB
+
+
 def test_a_refusal_passes_through_cupy():
     with pytest.raises(pinmem.QuotaError):
         cupy.cuda.alloc_pinned_memory(130 * MIB)

@@ -235,6 +235,11 @@ def test_cached_leaves_nothing_after_a_failure_and_refuses_a_foreign_slice():
         pinmem.cached("name", list)
 
 
+def test_cached_gives_up_on_a_creator_that_does_not_publish():
+    with pinmem.acquire(8, "slow"), pytest.raises(pinmem.WaitTimeoutError):
+        pinmem.cached("slow", lambda: pytest.fail("built"), timeout=0.01)
+
+
 def test_the_loser_of_a_race_for_cached_gets_the_winners_array():
     def build():
         pinmem.cached("raced", lambda: [1, 2, 3])

@@ -26,7 +26,7 @@ class _Producer:
     def __init__(self, source: Iterator[Any], depth: int, fence: Fence | None) -> None:
         self._depth = depth
         self._fence = fence
-        self._heap = _session.current().new_heap()
+        self._heap = _session.current().caching_heap()
         self._stopping = False
         self._credits: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[Batch, Any] | BaseException] = queue.SimpleQueue()
