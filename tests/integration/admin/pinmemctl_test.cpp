@@ -1,0 +1,277 @@
+// pinmemctl's views, metrics and doctor, and its command line.
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <sstream>
+
+#include "common/files.hpp"
+#include "tests/integration/admin/node.hpp"
+#include "tests/support/drivers/control.hpp"
+
+namespace pinmem::test {
+namespace {
+
+// The first words of the lines under a heading of --help.
+std::vector<std::string> help_entries(std::vector<std::string> words, const std::string& heading) {
+    words.insert(words.begin(), pinmemctl_path());
+    words.emplace_back("--help");
+    std::istringstream help(run(words).out);
+    std::vector<std::string> entries;
+    std::string line;
+    while (std::getline(help, line) && line != heading) continue;
+    while (std::getline(help, line) && line.starts_with("  ")) {
+        if (line[2] != ' ') entries.push_back(line.substr(2, line.find(' ', 2) - 2));
+    }
+    return entries;
+}
+
+// "VERDICT" or "VERDICT: REMEDY" for each finding of a check.
+std::string finding(const Output& doctor, const std::string& check) {
+    return jq(concat(R"(.checks[] | select(.check == ")", check,
+                     R"(") | [.verdict, .remedy // empty] | join(": "))"),
+              doctor.out);
+}
+
+TEST(Views, ShowWhoHoldsWhat) {
+    const Node node(small_pool() + "[quota.default]\nuser = '50%'\n");
+    EXPECT_EQ(node.ok({"list"}), "No slices are out.\n");
+    EXPECT_EQ(jq(".", node.ok({"list", "--json"})), "[]");
+    RawClient client = node.daemon.connect();
+    const RawSlice slice = must(client.acquire({.bytes = 8 * kMiB}));
+    node.daemon.wait_until_filled();
+
+    EXPECT_CONTAINS(node.ok({"status"}),
+                    "2M-node0  shmem     32M      8M    24M  [#####---------------] 25%\n");
+    EXPECT_CONTAINS(node.ctl({}).out, "1 grant;");
+    EXPECT_CONTAINS(node.ok({"quota"}), "16M    8M    8M        0  [#####     ]  file");
+    for (const char* what : {"slices", "clients"}) {
+        EXPECT_CONTAINS(node.ok({"list", what}), concat(" ", ::getpid(), "  "));
+    }
+    EXPECT_EQ(jq("[.leased_bytes, .pools[0].name]", node.ok({"--json", "status"})),
+              R"([8388608,"2M-node0"])");
+    EXPECT_EQ(jq(".[0] | [.used_bytes, .limit_bytes]", node.ok({"list", "clients", "--json"})),
+              "[8388608,null]");
+    EXPECT_EQ(jq(".clients[0].pid", node.ok({"top", "--json", "--count", "2", "--interval", "0"})),
+              concat(::getpid(), "\n", ::getpid()));
+}
+
+TEST(Views, TopFollowsTheDaemonAndLeavesTheTerminalAsItWas) {
+    const Node node;
+    const Fd terminal(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK));
+    SKIP_UNLESS(terminal && ::unlockpt(terminal.get()) == 0, "needs a pseudo-terminal");
+    const Fd far_end(::open(::ptsname(terminal.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    Program top({pinmemctl_path(), "top", "--interval", "100ms"},
+                {.env = node.daemon.client_env(), .before_exec = [&] {
+                     ::dup2(far_end.get(), STDIN_FILENO);
+                     ::dup2(far_end.get(), STDOUT_FILENO);
+                 }});
+    std::string screen;
+    const auto shows = [&](std::string_view part) {
+        std::array<char, 4096> buffer{};
+        const ssize_t count = ::read(terminal.get(), buffer.data(), buffer.size());
+        if (count > 0) screen.append(buffer.data(), static_cast<size_t>(count));
+        return contains(screen, part);
+    };
+    ASSERT_EVENTUALLY(shows("No clients."));
+    const RawSlice slice = must(node.daemon.connect().acquire({.bytes = 16 * kMiB}));
+    ASSERT_EVENTUALLY(shows("] 50%"));
+    ASSERT_EQ(::write(terminal.get(), "q", 1), 1);
+    EXPECT_EVENTUALLY(shows("\033[?1049l"));
+    EXPECT_EQ(top.wait(), 0);
+    termios modes{};
+    must_call(::tcgetattr(far_end.get(), &modes), "tcgetattr");
+    EXPECT_NE(modes.c_lflag & ECHO, 0U);
+}
+
+TEST(Views, AHostileProcessNameStaysText) {
+    const Node node(small_pool() + "[quota.default]\nprocess = '2M'\n");
+    Child child([&](Link& parent) {
+        ::prctl(PR_SET_NAME, kHostileName);
+        RawClient client = node.daemon.connect();
+        const RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
+        EXPECT_FALSE(client.acquire({.bytes = 2 * kMiB}));
+        parent.meet_and_stay();
+    });
+    child.meet();
+
+    EXPECT_EQ(node.bus.list("ListClients").at(0)["Command"].text, kHostileNameAsText);
+    EXPECT_EQ(jq(".[0].command", node.ok({"list", "--json"})), kHostileNameAsText);
+    EXPECT_TRUE(node.daemon.wait_for_log(kHostileNameAsText));
+    for (const std::string& text : {node.ok({"list"}), node.ok({"list", "clients"}),
+                                    node.ok({"top", "--count", "1"}), node.daemon.log()}) {
+        EXPECT_CONTAINS(text, kHostileNameAsText);
+        EXPECT_EQ(text.find_first_of("\x1b\xff"), std::string::npos);
+    }
+    const std::string metrics = node.ok({"metrics"});
+    EXPECT_FALSE(contains(metrics, "[2J") || contains(metrics, "kind=\"process\"")) << metrics;
+}
+
+TEST(Metrics, CountWhatHappened) {
+    const Node node(small_pool() + "[quota.default]\nuser = '8M'\n");
+    RawClient client = node.daemon.connect();
+    const RawSlice slice = must(client.acquire({.bytes = 6 * kMiB}));
+    ASSERT_FALSE(client.acquire({.bytes = 6 * kMiB}));
+    const std::string text = node.ok({"metrics"});
+    for (const char* line :
+         {"pinmem_up 1", R"(pinmem_pool_bytes{pool="2M-node0",node="0",state="leased"} 6291456)",
+          R"(pinmem_refusals_total{reason="quota"} 1)", "pinmem_fallback_grants_total 1",
+          R"(pinmem_hand_out_seconds_bucket{le="+Inf"} 1)", "pinmem_hand_out_seconds_count 1"}) {
+        EXPECT_CONTAINS(text, concat("\n", line, "\n"));
+    }
+    EXPECT_EQ(jq(R"([.[] | select(.labels.kind == "user") | .value])", node.ok({"metrics", "--json"})),
+              "[6291456,6291456,8388608,1]");
+}
+
+TEST(Metrics, PassPromtoolWithOddLabels) {
+    SKIP_UNLESS(has_program("promtool"), "needs promtool");
+    const Node node(small_pool() + "[quota.cgroup]\n'/a\"b\\x2d{c}é' = '2M'\n");
+    const std::string text = node.ok({"metrics"});
+    EXPECT_CONTAINS(text, R"(name="/a\"b\\x2d{c}é"} 2097152)");
+    const Output checked = run({"promtool", "check", "metrics"}, {.input = text});
+    EXPECT_EQ(checked.status, 0) << checked.err;
+}
+
+TEST(Metrics, TheFileIsReplacedAndSaysWhenTheDaemonIsDown) {
+    Node node;
+    const std::string path = node.daemon.dir() / "pinmem.prom";
+    EXPECT_EQ(node.ok({"metrics", "--output", path}), "");
+    const Fd old(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    node.daemon.stop();
+    node.ok({"metrics", "--output", path});
+    EXPECT_TRUE(must(read_file(path)).ends_with("gauge\npinmem_up 0\n"));
+    EXPECT_CONTAINS(must(read_file(concat("/proc/self/fd/", old.get()))), "pinmem_up 1");
+    struct stat status {};
+    must_call(::stat(path.c_str(), &status), "stat");
+    EXPECT_EQ(status.st_mode & 0777U, 0644U);
+    EXPECT_EQ(node.ctl({"metrics"}).status, 3);
+    EXPECT_EQ(node.ctl({"metrics", "--output", path + "/x"}).status, 1);
+}
+
+TEST(Doctor, PassesAHealthyNodeAndGivesItsSlurmLines) {
+    SKIP_UNLESS_HUGEPAGES();
+    const Node node(pool_toml("16M"));
+    const Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 0);
+    for (const char* check : {"bus", "hugepages", "socket", "hand-out"}) {
+        EXPECT_EQ(finding(doctor, check), "ok") << check;
+    }
+    EXPECT_EQ(node.bus.property("Grants").number, finding(doctor, "gpu") == "ok" ? 2U : 1U);
+    const std::string text = node.ok({"doctor"});
+    EXPECT_CONTAINS(text, "Name=pinmem Count=16M Flags=CountOnly\n");
+    EXPECT_CONTAINS(text, "Gres=pinmem:16M MemSpecLimit=16\n");
+}
+
+TEST(Doctor, WarnsOfWhatIsSecondBest) {
+    SKIP_UNLESS_ROOT();
+    const auto lower_limits = [] {
+        set_limit(RLIMIT_MEMLOCK, 0);
+        set_limit(RLIMIT_NOFILE, 512);
+    };
+    const Node node(small_pool(), {.user = kNobody, .before_exec = lower_limits});
+    const RawSlice slice = must(node.daemon.connect().acquire({.bytes = 4 * kMiB}));
+    node.ok({"quota", "set", "user", "root", "2M"});
+    const Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 0);
+    const std::pair<const char*, const char*> remedies[] = {
+        {"hugepages", "warning: set backing"},  {"limits", "warning: set LimitMEMLOCK"},
+        {"limits", "warning: set LimitNOFILE"}, {"restart", "FileDescriptorStoreMax"},
+        {"quotas", "pinmemctl quota set"},      {"hand-out", "warning: "}};
+    for (const auto& [check, remedy] : remedies) EXPECT_CONTAINS(finding(doctor, check), remedy);
+}
+
+TEST(Doctor, TellsALostBusFromALostDaemon) {
+    Node node;
+    node.bus.stop();
+    Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 1);
+    EXPECT_CONTAINS(finding(doctor, "bus"), "fault: start it with `systemctl start dbus`");
+    EXPECT_EQ(finding(doctor, "hand-out"), "ok");
+
+    node.daemon.stop();
+    node.bus.start();
+    doctor = node.ctl({"doctor", "--json"});
+    EXPECT_CONTAINS(finding(doctor, "bus"), "systemctl start pinmemd");
+    EXPECT_CONTAINS(finding(doctor, "socket"), "fault: ");
+    EXPECT_EQ(finding(doctor, "hand-out"), "skipped");
+}
+
+TEST(Doctor, CopiesThroughTheDriverAndReportsItsFailures) {
+    const Node node;
+    const auto gpu_finding = [&](const std::string& modes, const std::string& failure) {
+        const RemoteGpu gpu;
+        std::vector<std::string> env = gpu.env(modes);
+        if (!failure.empty()) env.push_back("PINMEM_TEST_GPU_FAIL=" + failure);
+        std::string result = finding(node.ctl({"doctor", "--json"}, {.env = env}), "gpu");
+        EXPECT_EQ(gpu.board().staged_copies, 0);
+        return result;
+    };
+    EXPECT_EQ(gpu_finding("default", ""), "ok");
+    EXPECT_EQ(gpu_finding("none", ""), "skipped");
+    for (const char* failure : {"cuInit:999", "cuMemHostRegister:801", "cuMemAlloc:2"}) {
+        EXPECT_CONTAINS(gpu_finding("default", failure), "fault: check the driver") << failure;
+    }
+}
+
+TEST(CommandLine, TheExitStatusSaysWhatWentWrong) {
+    Node node;
+    for (const std::vector<std::string>& words : std::vector<std::vector<std::string>>{
+             {"stauts"}, {"quota", "set", "user"}, {"cuda", "maybe"}, {"top", "--count", "many"},
+             {"pool", "resize", "a", "b", "c"}, {"status", "--timeout", "1,5"}}) {
+        EXPECT_EQ(node.ctl(words).status, 2) << words[0];
+    }
+    const auto fill_disk = [] { ::dup2(::open("/dev/full", O_WRONLY | O_CLOEXEC), STDOUT_FILENO); };
+    EXPECT_EQ(node.ctl({"config"}, {.before_exec = fill_disk}).status, 1);
+
+    node.daemon.process().suspend();
+    const Output stuck = node.ctl({"reload", "--timeout", "200ms"});
+    EXPECT_EQ(stuck.status, 3);
+    EXPECT_CONTAINS(stuck.err, "pinmemctl: ");
+    node.daemon.process().signal(SIGCONT);
+    node.daemon.stop();
+    const Output down = node.ctl({"status", "--json"});
+    EXPECT_EQ(down.status, 3);
+    EXPECT_CONTAINS(jq(".error", down.out), "systemctl start pinmemd");
+}
+
+TEST(CommandLine, TheManPageHasEveryCommandAndOption) {
+    const std::string page = must(read_file(locate("PINMEM_TEST_MAN", "docs/man/pinmemctl.1.scd")));
+    const std::vector<std::string> commands = help_entries({}, "Subcommands:");
+    ASSERT_GT(commands.size(), 10U);
+    for (const std::string& command : commands) {
+        EXPECT_TRUE(contains(page, concat("\n*", command, "*"))) << command;
+        for (const std::string& second : help_entries({command}, "Subcommands:")) {
+            EXPECT_TRUE(contains(page, concat("\n*", command, " ", second, "*"))) << second;
+        }
+        for (const std::string& option : help_entries({command}, "Options:")) {
+            EXPECT_TRUE(option == "-h,--help" || contains(page, concat("*", option, "*"))) << option;
+        }
+    }
+}
+
+TEST(CommandLine, BashCompletesCommandsOptionsAndNames) {
+    const Node node;
+    put_file(node.daemon.dir() / "data", "x");
+    node.ok({"load", node.daemon.dir() / "data", "--name", "a $(b)"});
+    const auto complete = [&](const std::vector<std::string>& words) {
+        std::vector<std::string> argv = {
+            "bash", "-c",
+            R"(. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+               _pinmemctl "$1" "${@: -1}" "${@: -2:1}"; echo -n "${COMPREPLY[*]}")",
+            locate("PINMEM_TEST_COMPLETION", "tools/pinmemctl/completion.bash"), pinmemctl_path()};
+        argv.insert(argv.end(), words.begin(), words.end());
+        return run(argv, {.env = node.daemon.client_env()}).out;
+    };
+    EXPECT_EQ(complete({"re"}), "revoke reload");
+    EXPECT_EQ(complete({"--timeout", "5", "quota", ""}), "set unset");
+    EXPECT_EQ(complete({"quota", "set", "user", "nob"}), "nobody");
+    EXPECT_EQ(complete({"pool", "resize", ""}), "2M-node0");
+    EXPECT_EQ(complete({"load", "file", "--re"}), "--replace");
+    EXPECT_EQ(complete({"rm", ""}), R"(a\ \$\(b\))");
+}
+
+}  // namespace
+}  // namespace pinmem::test
