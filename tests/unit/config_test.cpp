@@ -57,22 +57,14 @@ TEST(Amounts, AreReadAsPeopleTypeThem) {
 
 TEST(Amounts, SayWhyTheyAreRefused) {
     const std::pair<const char*, const char*> cases[] = {
-        {"1,5G", "ambiguous"},
-        {"1,024M", "ambiguous"},
-        {"", "not a size"},
-        {"G", "not a size"},
-        {".", "not a size"},
-        {"-1G", "negative"},
-        {"1X", "unknown unit"},
-        {"1Gbit", "unknown unit"},
-        {"1e9", "unknown unit"},
-        {"1 024M", "unknown unit"},
-        {"1.5", "no unit"},
-        {"100.1%", "more than 100%"},
-        {"0.00001%", "so small"},
-        {"18446744073709551616", "too large"},
-        {"16384P", "too large"},
-        {"340282366920938463463374607431768211457G", "too large"},
+        {"1,5G", "ambiguous"},    {"1,024M", "ambiguous"},
+        {"", "not a size"},       {"G", "not a size"},
+        {".", "not a size"},      {"-1G", "negative"},
+        {"1X", "unknown unit"},   {"1Gbit", "unknown unit"},
+        {"1e9", "unknown unit"},  {"1 024M", "unknown unit"},
+        {"1.5", "no unit"},       {"100.1%", "more than 100%"},
+        {"0.00001%", "so small"}, {"18446744073709551616", "too large"},
+        {"16384P", "too large"},  {"340282366920938463463374607431768211457G", "too large"},
     };
     for (const auto& [text, cause] : cases) {
         const auto amount = parse_amount(text);
@@ -122,7 +114,8 @@ TEST(AccountNames, SayWhyTheyAreRefused) {
 }
 
 TEST_F(ConfigFile, TheShippedOneLetsOneUserTakeItsGibibyte) {
-    const std::string shipped = must(read_file(test::locate("PINMEM_TEST_CONFIG", "systemd/pinmem.toml")));
+    const std::string shipped =
+        must(read_file(test::locate("PINMEM_TEST_CONFIG", "systemd/pinmem.toml")));
     const Config config = must(read(shipped));
     ASSERT_EQ(config.pools.size(), 2U);
     EXPECT_EQ(config.pools[0].bytes + config.pools[1].bytes, kGiB);
@@ -141,11 +134,12 @@ TEST_F(ConfigFile, TheShippedOneLetsOneUserTakeItsGibibyte) {
 }
 
 TEST_F(ConfigFile, TakesABomCrlfAndAnyLetterCase) {
-    const Config config = must(
-        read("\xef\xbb\xbf[pool]\r\nsize = '2 gb'\r\npage_size = '1g'\r\nnodes = 'ALL'\r\n"
-             "backing = 'HugeTLB'\r\ncuda = false\r\n[daemon]\r\nevent_loop = 'EPOLL'\r\n"));
-    EXPECT_EQ(config.pools, (std::vector<Pool>{{kGiB, 0, kGiB, Backing::kHugetlb, CudaMode::kOff},
-                                               {kGiB, 2, kGiB, Backing::kHugetlb, CudaMode::kOff}}));
+    const Config config =
+        must(read("\xef\xbb\xbf[pool]\r\nsize = '2 gb'\r\npage_size = '1g'\r\nnodes = 'ALL'\r\n"
+                  "backing = 'HugeTLB'\r\ncuda = false\r\n[daemon]\r\nevent_loop = 'EPOLL'\r\n"));
+    EXPECT_EQ(config.pools,
+              (std::vector<Pool>{{kGiB, 0, kGiB, Backing::kHugetlb, CudaMode::kOff},
+                                 {kGiB, 2, kGiB, Backing::kHugetlb, CudaMode::kOff}}));
     EXPECT_EQ(config.event_loop, EventLoop::kEpoll);
 }
 
@@ -212,7 +206,8 @@ TEST_F(ConfigFile, ErrorsNameTheFileTheLineAndTheCause) {
 
 TEST_F(ConfigFile, PoolsOfBothPageSizesShareANodesRam) {
     const std::string pools =
-        "[[pool]]\nsize = '16G'\nnodes = [2]\n[[pool]]\nsize = '15G'\nnodes = [2]\npage_size = '1G'\n";
+        "[[pool]]\nsize = '16G'\nnodes = [2]\n[[pool]]\nsize = '15G'\nnodes = [2]\npage_size = "
+        "'1G'\n";
     EXPECT_CONTAINS(error(pools), ":5: pools of 31 GiB");
     EXPECT_TRUE(read(pools + "[daemon]\nkeep_free = '1G'"));
 }

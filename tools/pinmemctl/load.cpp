@@ -61,17 +61,36 @@ Error name_taken(const std::string& name, const Source& source) {
                 " as it is now (pass --replace, or choose another --name)");
 }
 
+// Names cannot be swapped, so the old data goes first. It must not go for nothing.
+Status check_room(const Client& client, const Source& source, uint64_t old_bytes, bool will_wait) {
+    pinmem_stats stats{.struct_size = sizeof(stats)};
+    if (const int code = pinmem_get_stats(client.get(), &stats); code < 0)
+        return library_error(code);
+    const auto left = [&](uint64_t limit, uint64_t used) {
+        return will_wait ? limit : excess_over(limit, excess_over(used, old_bytes));
+    };
+    const uint64_t room = std::min(left(stats.capacity_bytes, stats.leased_bytes),
+                                   left(stats.user_limit, stats.user_bytes));
+    if (source.size <= room) return {};
+    return fail(ENOSPC, source.path, " has ", format_size(source.size),
+                ", and the pools and your quota have room for ", format_size(room),
+                ", so the old slice stays (see `pinmemctl status` and `pinmemctl quota`)");
+}
+
 // True if the name holds the file already. Otherwise the name is free, or still unpublished.
 Result<bool> make_way(const Client& client, const std::string& name, const Source& source,
-                      bool replace) {
+                      const Invocation& invocation) {
     const pinmem_open_options options{.struct_size = sizeof(options),
                                       .registration = PINMEM_REGISTER_OFF};
     pinmem_slice* opened = nullptr;
     int code = pinmem_open(client.get(), name.c_str(), &options, &opened);
     if (code == -ENOENT || code == -EAGAIN) return false;
     if (code < 0) return library_error(code);
-    if (holds(Slice(opened), source)) return true;
-    if (!replace) return name_taken(name, source);
+    const Slice old(opened);
+    if (holds(old, source)) return true;
+    if (!invocation.has("--replace")) return name_taken(name, source);
+    const Status room = check_room(client, source, info_of(old).size, invocation.has("--wait"));
+    if (!room) return room.error();
     code = pinmem_remove(client.get(), name.c_str(), nullptr);
     if (code < 0 && code != -ENOENT) return library_error(code);
     return false;
@@ -123,7 +142,7 @@ Result<bool> ensure_loaded(const Invocation& invocation, const std::string& name
     options->name = name.c_str();
     const auto client = connect_client(invocation);
     if (!client) return client.error();
-    const auto present = make_way(*client, name, source, invocation.has("--replace"));
+    const auto present = make_way(*client, name, source, invocation);
     if (!present) return present.error();
     if (*present) return false;
 

@@ -22,7 +22,8 @@ public:
             static_cast<Watcher*>(self)->seen_(signal);
             return 0;
         };
-        if (sd_bus_match_signal(get(), nullptr, nullptr, nullptr, nullptr, member, on_signal, this) < 0) {
+        if (sd_bus_match_signal(get(), nullptr, nullptr, nullptr, nullptr, member, on_signal,
+                                this) < 0) {
             give_up("cannot watch ", member);
         }
     }
@@ -74,9 +75,12 @@ void expect_commands_refused(const Node& node, const std::string& refusal) {
 
     // A method that is added later must be added to one of the lists.
     const std::string xml =
-        must(node.bus.call("Introspect", {}, kRoot, "org.freedesktop.DBus.Introspectable")).at(0).text;
+        must(node.bus.call("Introspect", {}, kRoot, "org.freedesktop.DBus.Introspectable"))
+            .at(0)
+            .text;
     size_t methods = 0;
-    for (size_t at = xml.find(kManagerInterface); (at = xml.find("<method ", at)) != xml.npos; ++at) {
+    for (size_t at = xml.find(kManagerInterface); (at = xml.find("<method ", at)) != xml.npos;
+         ++at) {
         ++methods;
     }
     EXPECT_EQ(methods, std::size(commands) + readers.size());
@@ -90,10 +94,12 @@ TEST(BusView, PropertiesAndListsFollowAGrant) {
     node.daemon.wait_until_filled();
 
     const std::pair<const char*, uint64_t> figures[] = {
-        {"CapacityBytes", 32 * kMiB}, {"ReadyBytes", 26 * kMiB}, {"RefillingBytes", 0},
-        {"LeasedBytes", 6 * kMiB},    {"MissingBytes", 0},       {"Grants", 1},
+        {"CapacityBytes", 32 * kMiB}, {"ReadyBytes", 26 * kMiB},
+        {"RefillingBytes", 0},        {"LeasedBytes", 6 * kMiB},
+        {"MissingBytes", 0},          {"Grants", 1},
         {"QuotaRefusals", 1},         {"Slices", 1}};
-    for (const auto& [name, value] : figures) EXPECT_EQ(node.bus.property(name).number, value) << name;
+    for (const auto& [name, value] : figures)
+        EXPECT_EQ(node.bus.property(name).number, value) << name;
     EXPECT_EQ(node.bus.property("SocketPath").text, node.daemon.socket());
     EXPECT_EQ(node.bus.property("HandOutCounts").items.size(),
               node.bus.property("HandOutBoundsUSec").items.size() + 1);
@@ -119,14 +125,17 @@ TEST(BusView, ObjectsHaveTheSameKeysAsTheLists) {
         {"ListPools", "/pool/2M_node0", "org.pinmem.Pinmem1.Pool"},
         {"ListQuotas", "/account/cgroup/a_2eslice/job_5f_2a", "org.pinmem.Pinmem1.Account"},
         {"ListClients", concat("/client/", ::getpid()), "org.pinmem.Pinmem1.Client"}};
-    const BusValue managed = must(node.bus.call("GetManagedObjects", {}, kRoot, kObjectManager)).at(0);
+    const BusValue managed =
+        must(node.bus.call("GetManagedObjects", {}, kRoot, kObjectManager)).at(0);
     for (const auto& [method, path, interface] : kinds) {
-        const BusValue all = must(node.bus.call("GetAll", {interface}, kRoot + path, kProperties)).at(0);
+        const BusValue all =
+            must(node.bus.call("GetAll", {interface}, kRoot + path, kProperties)).at(0);
         EXPECT_EQ(all.keys, node.bus.list(method).at(0).keys);
         EXPECT_EQ(all.keys, managed[kRoot + path][interface].keys);
     }
-    EXPECT_CONTAINS(error_of(node.bus.call("GetAll", {kinds[2][2]}, kRoot + "/client/0", kProperties)),
-                    SD_BUS_ERROR_UNKNOWN_OBJECT);
+    EXPECT_CONTAINS(
+        error_of(node.bus.call("GetAll", {kinds[2][2]}, kRoot + "/client/0", kProperties)),
+        SD_BUS_ERROR_UNKNOWN_OBJECT);
 }
 
 TEST(BusView, BusctlShowsTheTreeAndAnAccount) {
@@ -138,7 +147,8 @@ TEST(BusView, BusctlShowsTheTreeAndAnAccount) {
                                     concat("/account/cgroup/_"), concat("/client/", ::getpid())}) {
         EXPECT_CONTAINS(tree.out, concat(kRoot, path, "\n")) << tree.err;
     }
-    const Output account = run({"busctl", "introspect", kBusName, kRoot + "/account/user/nobody"}, options);
+    const Output account =
+        run({"busctl", "introspect", kBusName, kRoot + "/account/user/nobody"}, options);
     for (const char* part : {".LimitBytes", "2097152", ".UsedBytes", ".PeakBytes", ".Refusals"}) {
         EXPECT_CONTAINS(account.out, part) << account.err;
     }
@@ -175,7 +185,8 @@ TEST(BusSignals, AFloodOfRefusalsIsSummedUp) {
         uint64_t requested = 0;
         uint64_t suppressed = 0;
         ASSERT_GT(sd_bus_message_read(signal, "ssuutst", &kind, nullptr, &pid, nullptr, &requested,
-                                      nullptr, &suppressed), 0);
+                                      nullptr, &suppressed),
+                  0);
         EXPECT_STREQ(kind, "process");
         EXPECT_EQ(pid, ::getpid());
         EXPECT_EQ(requested, 2 * kMiB);
@@ -199,7 +210,8 @@ TEST(BusSignals, AFollowerOfTheObjectsHearsOfClients) {
         events.push_back(concat(sd_bus_message_get_member(signal), " ", path));
     });
     ASSERT_GE(sd_bus_call_method(watcher.get(), kBusName, kManagerPath, kObjectManager,
-                                 "GetManagedObjects", nullptr, nullptr, ""), 0);
+                                 "GetManagedObjects", nullptr, nullptr, ""),
+              0);
     Child child([&](Link& parent) {
         const RawClient client = node.daemon.connect();
         parent.meet_and_stay();

@@ -22,8 +22,9 @@ protected:
         const bool opened = pinmem_connect(&options, &client) == 0 &&
                             pinmem_open(client, name, nullptr, &slice) == 0 &&
                             pinmem_slice_get_info(slice, &info) == 0;
-        std::string text = opened ? std::string(static_cast<char*>(pinmem_slice_data(slice)), info.requested_size)
-                                  : pinmem_last_error();
+        std::string text =
+            opened ? std::string(static_cast<char*>(pinmem_slice_data(slice)), info.requested_size)
+                   : pinmem_last_error();
         pinmem_release(slice);
         pinmem_disconnect(client);
         return text;
@@ -45,7 +46,8 @@ TEST_F(Load, KeepsEveryByteAndTheExactSizeAfterItExits) {
     for (size_t at = 0; at < data.size(); at += 1021) data[at] = static_cast<char>(random());
     data.back() = 'z';
     put_file(file, data);
-    EXPECT_CONTAINS(node.ok({"load", file, "--mode", "644", "--ttl", "2h"}), R"(into "weights.bin")");
+    EXPECT_CONTAINS(node.ok({"load", file, "--mode", "644", "--ttl", "2h"}),
+                    R"(into "weights.bin")");
     EXPECT_TRUE(contents("weights.bin") == data);
 
     EXPECT_EVENTUALLY(node.entry("ListSlices", "weights.bin")["Holders"].number == 0);
@@ -68,7 +70,8 @@ TEST_F(Load, DoesNothingTwiceAndReplacesOnlyWhenTold) {
         EXPECT_EQ(refused.status, 1);
         EXPECT_CONTAINS(refused.err, "--replace");
     }
-    EXPECT_EQ(node.ctl({"load", other + "-absent", "--name", "weights.bin", "--replace"}).status, 1);
+    EXPECT_EQ(node.ctl({"load", other + "-absent", "--name", "weights.bin", "--replace"}).status,
+              1);
     EXPECT_EQ(contents("weights.bin"), "first");
     node.ok({"load", other, "--name", "weights.bin", "--replace"});
     EXPECT_EQ(contents("weights.bin"), "a longer one");
@@ -87,7 +90,8 @@ TEST_F(Load, PublishesNothingIfTheFileChangesSize) {
         put_file(file, "some data");
         RawClient client = node.daemon.connect();
         RawSlice everything = must(client.acquire({.bytes = 72 * kMiB}));
-        Program load({pinmemctl_path(), "load", file, "--wait", "1m"}, {.env = node.daemon.client_env()});
+        Program load({pinmemctl_path(), "load", file, "--wait", "1m"},
+                     {.env = node.daemon.client_env()});
         ASSERT_EVENTUALLY(node.bus.property("WaitingRequests").number == 1);
         must_call(::truncate(file.c_str(), std::string_view(changed).size()), "truncate");
         must(client.release(everything));
@@ -131,7 +135,8 @@ TEST_F(Load, RmTakesNamesAndPatternsAndSparesTheKeepList) {
     load_as({"fold-1", "fold-2", "fold-best", "fold-last", "x*", "xy"});
     EXPECT_EQ(node.ctl({"rm", "xy", "absent"}).status, 1);
     EXPECT_CONTAINS(node.ok({"rm", "--dry-run", "*"}), R"(Would remove "xy")");
-    EXPECT_EQ(jq(".removed", node.ok({"rm", "--keep", "*-best", "fold-*", "--keep", "fold-last", "--json"})),
+    EXPECT_EQ(jq(".removed",
+                 node.ok({"rm", "--keep", "*-best", "fold-*", "--keep", "fold-last", "--json"})),
               R"(["fold-1","fold-2"])");
     EXPECT_EQ(node.ok({"rm", "x*"}), "Removed \"x*\".\n");
     EXPECT_EQ(node.ok({"rm", "--force", "absent", "z*"}), "Nothing to remove.\n");
@@ -162,8 +167,8 @@ TEST_F(Load, RevokingASliceEndsItsName) {
 TEST_F(Load, AHostileNameIsRefusedOrStaysText) {
     put_file(file, "data");
     const Output loaded = node.ctl({"load", file, "--name", kHostileName});
-    const std::string shown = loaded.out + loaded.err + node.ok({"list", "names"}) + node.ok({"list"}) +
-                              names() + node.ok({"rm", "*"});
+    const std::string shown = loaded.out + loaded.err + node.ok({"list", "names"}) +
+                              node.ok({"list"}) + names() + node.ok({"rm", "*"});
     EXPECT_EQ(shown.find_first_of("\x1b\xff"), std::string::npos) << shown;
     EXPECT_CONTAINS(shown, loaded.status == 0 ? kHostileNameAsText : "name");
     node.daemon.wait_until_idle();

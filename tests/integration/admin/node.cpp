@@ -30,7 +30,8 @@ Output Node::ctl(std::vector<std::string> arguments, ProgramOptions options) con
 std::string Node::ok(const std::vector<std::string>& arguments) const {
     const Output output = ctl(arguments);
     if (output.status != 0) {
-        give_up("pinmemctl ", arguments.at(0), " gave ", output.status, ": ", output.out, output.err);
+        give_up("pinmemctl ", arguments.at(0), " gave ", output.status, ": ", output.out,
+                output.err);
     }
     return output.out;
 }

@@ -122,8 +122,9 @@ TEST(Metrics, CountWhatHappened) {
           R"(pinmem_hand_out_seconds_bucket{le="+Inf"} 1)", "pinmem_hand_out_seconds_count 1"}) {
         EXPECT_CONTAINS(text, concat("\n", line, "\n"));
     }
-    EXPECT_EQ(jq(R"([.[] | select(.labels.kind == "user") | .value])", node.ok({"metrics", "--json"})),
-              "[6291456,6291456,8388608,1]");
+    EXPECT_EQ(
+        jq(R"([.[] | select(.labels.kind == "user") | .value])", node.ok({"metrics", "--json"})),
+        "[6291456,6291456,8388608,1]");
 }
 
 TEST(Metrics, PassPromtoolWithOddLabels) {
@@ -218,9 +219,13 @@ TEST(Doctor, CopiesThroughTheDriverAndReportsItsFailures) {
 
 TEST(CommandLine, TheExitStatusSaysWhatWentWrong) {
     Node node;
-    for (const std::vector<std::string>& words : std::vector<std::vector<std::string>>{
-             {"stauts"}, {"quota", "set", "user"}, {"cuda", "maybe"}, {"top", "--count", "many"},
-             {"pool", "resize", "a", "b", "c"}, {"status", "--timeout", "1,5"}}) {
+    for (const std::vector<std::string>& words :
+         std::vector<std::vector<std::string>>{{"stauts"},
+                                               {"quota", "set", "user"},
+                                               {"cuda", "maybe"},
+                                               {"top", "--count", "many"},
+                                               {"pool", "resize", "a", "b", "c"},
+                                               {"status", "--timeout", "1,5"}}) {
         EXPECT_EQ(node.ctl(words).status, 2) << words[0];
     }
     const auto fill_disk = [] { ::dup2(::open("/dev/full", O_WRONLY | O_CLOEXEC), STDOUT_FILENO); };
@@ -247,7 +252,8 @@ TEST(CommandLine, TheManPageHasEveryCommandAndOption) {
             EXPECT_TRUE(contains(page, concat("\n*", command, " ", second, "*"))) << second;
         }
         for (const std::string& option : help_entries({command}, "Options:")) {
-            EXPECT_TRUE(option == "-h,--help" || contains(page, concat("*", option, "*"))) << option;
+            EXPECT_TRUE(option == "-h,--help" || contains(page, concat("*", option, "*")))
+                << option;
         }
     }
 }
