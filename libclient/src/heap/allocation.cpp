@@ -37,6 +37,10 @@ public:
             code = grow(Supply::Effort::kWait);
             if (code == -ETIMEDOUT && scavenge()) code = 0;
         }
+        if (const size_t deferred = is_shortage(code) ? heap_.deferred_.bytes() : 0) {
+            return refuse(-code, client::last_error().message, "; ", format_size(deferred),
+                          " of the heap still waits for fences");
+        }
         return code;
     }
 

@@ -42,6 +42,7 @@ ThreadCache& CacheSet::attach() {
         member = members_.end() - 1;
     }
     member->thread = thread;
+    member->cache->shard().set_inbox_limit(cache_limit_ / 2);
     Slot& slot = slot_of(thread);
     if (slots_usable_ && slot.thread.load(std::memory_order_relaxed) == 0) {
         slot.cache = member->cache.get();
@@ -53,6 +54,7 @@ ThreadCache& CacheSet::attach() {
 void CacheSet::detach(ThreadCache& cache) {
     const std::lock_guard lock(mutex_);
     if (mine() == &cache) slot_of(this_thread_id()).thread.store(0, std::memory_order_relaxed);
+    cache.shard().set_inbox_limit(0);
     cache.drain();
     for (Member& member : members_) {
         if (member.cache.get() == &cache) member.thread = 0;
@@ -90,7 +92,7 @@ CacheSet::Totals CacheSet::totals() {
     Totals sum{.lock_waits = mutex_.waits()};
     for (const Member& member : members_) {
         sum.out_bytes += member.cache->shard().out_bytes();
-        sum.cached_bytes += member.cache->cached_bytes();
+        sum.cached_bytes += member.cache->cached_bytes() + member.cache->shard().inbox_bytes();
         sum.lock_waits += member.cache->lock_waits();
     }
     return sum;

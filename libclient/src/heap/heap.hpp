@@ -32,7 +32,7 @@ public:
     int start(size_t initial_bytes);
 
     // The fast paths. Null or false means that nothing has happened.
-    void* try_allocate(size_t bytes, size_t alignment_mask = 0) {
+    [[gnu::always_inline]] void* try_allocate(size_t bytes, size_t alignment_mask = 0) {
         const size_t last_byte = (bytes - 1) | alignment_mask | small_mask_;
         if (last_byte >= pinmem::heap::kMaxSmall) [[unlikely]]
             return nullptr;
@@ -42,7 +42,7 @@ public:
         return cache->pop(pinmem::heap::class_of_last_byte(last_byte));
     }
 
-    bool try_free(uintptr_t address) {
+    [[gnu::always_inline]] bool try_free(uintptr_t address) {
         ThreadCache* cache = caches_.mine();
         Span* span = pages_.find(address);
         if (cache == nullptr || span == nullptr) [[unlikely]]

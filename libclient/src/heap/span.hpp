@@ -35,7 +35,7 @@ struct alignas(64) Span {
     }
 
     // Ends the life of the small block that starts at `address`. Null if there is no live one.
-    std::atomic<bool>* claim_small(uintptr_t address) {
+    [[gnu::always_inline]] std::atomic<bool>* claim_small(uintptr_t address) {
         const uintptr_t start = base.load(std::memory_order_relaxed);
         std::atomic<bool>* flag = small_flag(address - start);
         return flag != nullptr && claim(*flag, start) ? flag : nullptr;

@@ -15,12 +15,11 @@ namespace pinmem::heap {
 
 class alignas(64) ThreadCache {
 public:
-    // NOLINTNEXTLINE(*-member-init): the stacks stay untouched, and so cost nothing, until used.
     ThreadCache(PageStore& pages, size_t limit, bool paused)
         : paused_(paused), limit_(limit), pages_(pages), shard_(pages) {}
 
     // For the owner. Null or false means: take the slow path.
-    void* pop(SizeClass size) {
+    [[gnu::always_inline]] void* pop(SizeClass size) {
         void* block = nullptr;
         if (enter() && counts_[size.index] != 0) [[likely]] {
             block = pop_unchecked(size);
@@ -30,7 +29,7 @@ public:
         return block;
     }
 
-    bool push(SizeClass size, Block block) {
+    [[gnu::always_inline]] bool push(SizeClass size, Block block) {
         const bool fits = enter() && has_room(size);
         if (fits) [[likely]]
             push_unchecked(size, block);
@@ -52,9 +51,6 @@ public:
     uint64_t lock_waits() const { return mutex_.waits() + shard_.lock_waits(); }
 
 private:
-    // Not a power of two, which would put every stack in the same sets of the CPU's cache.
-    static constexpr unsigned kDepth = 124;
-
     bool enter() {
         busy_.store(true, std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -63,7 +59,7 @@ private:
     void leave() { busy_.store(false, std::memory_order_release); }
 
     bool has_room(SizeClass size) const {
-        return counts_[size.index] != kDepth && cached_bytes() + size.bytes <= limit_;
+        return counts_[size.index] != kStackDepth && cached_bytes() + size.bytes <= limit_;
     }
     void* pop_unchecked(SizeClass size) {
         bytes_.store(cached_bytes() - size.bytes, std::memory_order_relaxed);
@@ -73,7 +69,7 @@ private:
         stacks_[size.index][counts_[size.index]++] = block;
         bytes_.store(cached_bytes() + size.bytes, std::memory_order_relaxed);
     }
-    void flush(unsigned size_class, unsigned keep);
+    void flush(unsigned size_class, unsigned keep, const Shard* sender);
 
     std::atomic<bool> busy_{false};
     std::atomic<bool> paused_;
@@ -83,7 +79,7 @@ private:
     PageStore& pages_;
     CountingMutex mutex_;
     Shard shard_;
-    std::array<std::array<Block, kDepth>, kClasses> stacks_;
+    BlockStacks stacks_;
 };
 
 }  // namespace pinmem::heap

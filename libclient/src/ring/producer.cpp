@@ -60,6 +60,9 @@ bool produce_one(pinmem_ring& ring, pinmem_produce_fn produce, void* user) {
         }
     } catch (const std::exception& error) {
         round.fail(-ECANCELED, error.what());
+    } catch (...) {
+        if (!std::current_exception()) throw;  // pthread_exit
+        round.fail(-ECANCELED, "its callback threw an exception");
     }
     return false;
 }
