@@ -9,9 +9,13 @@ libpinmem_headers = files(
 )
 libpinmem_headers += files(
   'include/pinmem/fence.h',
+  'include/pinmem/fence.hpp',
   'include/pinmem/heap.h',
+  'include/pinmem/heap.hpp',
   'include/pinmem/ring.h',
+  'include/pinmem/ring.hpp',
   'include/pinmem/workspace.h',
+  'include/pinmem/workspace.hpp',
 )
 
 libpinmem_sources = files(

@@ -4,6 +4,10 @@
 
 #include <pinmem/pinmem.h>
 
+#include <pinmem/fence.hpp>
+#include <pinmem/heap.hpp>
+#include <pinmem/ring.hpp>
 #include <pinmem/slice.hpp>
+#include <pinmem/workspace.hpp>
 
 #endif
