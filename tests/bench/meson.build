@@ -41,3 +41,4 @@ executable(
 )
 
 subdir('peers')
+subdir('heap')
