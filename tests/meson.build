@@ -4,6 +4,7 @@ subdir('support')
 subdir('unit')
 subdir('integration')
 subdir('gpu')
+subdir('integration/allocators')  # rehearses an example with what gpu/ builds
 subdir('fuzz')
 subdir('bench')
 subdir('system')

@@ -17,8 +17,10 @@ endif
 examples = {}
 foreach name, example : {
   'cuda-copy': ['cuda_copy.cpp', [cudart_dep]],
+  'cuda-pipeline': ['cuda_pipeline.cpp', [cudart_dep]],
   'direct-read': ['direct_read.c', [dependency('liburing')]],
   'hello': ['hello.c', []],
+  'openmp-map': ['openmp_map.c', [dependency('openmp', language: 'c', required: false)]],
   'rdma': ['rdma.c', [dependency('libibverbs', required: false)]],
   'read-shared': ['read_shared.cpp', []],
   'share': ['share.c', []],
