@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # The ibv_reg_mr example, on the kernel's software RDMA device.
 
+setup() { fresh_service $'[[pool]]\nsize = "256M"'; }
+
 case_the_example_registers_a_slice() {
     command -v pinmem-example-rdma >/dev/null || skip "the example was built without libibverbs"
     modprobe -a dummy rdma_rxe || skip "the guest's kernel has no rdma_rxe"
@@ -12,5 +14,5 @@ case_the_example_registers_a_slice() {
     pinmem-example-rdma
     (($(property Grants) > 0)) || fail "the example took no slice"
     # A registration that outlived the slice would leave bytes missing.
-    wait_for property_is ReadyBytes $((128 * M))
+    wait_for property_is ReadyBytes $((256 * M))
 }
