@@ -1,6 +1,7 @@
 # Each page is docs/man/NAME.SECTION.scd.
 man_pages = [
   'pinmem_heap.3',
+  'pinmem.3',
   'pinmem.toml.5',
   'pinmemctl.1',
   'pinmemd.8',

@@ -189,7 +189,10 @@ Status receive_grant(pinmem_slice& slice, Request& request, uint64_t least_bytes
         }
         const uint64_t lease = assembly.grant().lease;
         assembly.reset();
-        if (lease != 0) session.release(lease);
+        // A daemon that was silent or spoke nonsense has been hung up on, which says as much.
+        if (lease != 0 && !request.unanswered && status.error().code != EPROTO) {
+            session.release(lease);
+        }
         if (!first_try || !reply || status.error().code != EMFILE) return status;
         // The batches of other links may have filled the fd table.
         economise_on_fds();

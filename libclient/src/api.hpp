@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pinmem/slice.h>
+#include <pthread.h>
 
 #include <cerrno>
 #include <cstdint>
@@ -28,9 +29,23 @@ int set_error(int code, const char* message) noexcept;
 // The last error as a value, for code that calls the C API from inside the library.
 Error last_error();
 
+// pthread_cancel unwinds, which would abort in a destructor or at the C boundary. So it takes
+// effect only after the call.
+class NoCancel {
+public:
+    NoCancel() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+    NoCancel(const NoCancel&) = delete;
+    NoCancel& operator=(const NoCancel&) = delete;
+    ~NoCancel() { ::pthread_setcancelstate(before_, nullptr); }
+
+private:
+    int before_ = 0;
+};
+
 // Runs `body`, which returns a Status, and turns its failure or exception into a negative errno.
 template <typename Body>
 int guard(Body&& body) noexcept {
+    const NoCancel no_cancel;
     try {
         const Status status = std::forward<Body>(body)();
         return status ? 0 : set_error(status.error());

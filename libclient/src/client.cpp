@@ -100,6 +100,7 @@ int pinmem_connect(const pinmem_connect_options* options, pinmem_client** client
 
 void pinmem_disconnect(pinmem_client* client) {
     if (client != nullptr && client->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        const pinmem::client::NoCancel no_cancel;
         delete client;
     }
 }

@@ -105,18 +105,19 @@ Result<Reply> Session::exchange(Request& request) {
         }
 
         const auto now = Clock::now();
-        if (give_up == kNever) {
+        const bool first_failure = give_up == kNever;
+        if (first_failure) {
             const bool refused = first_contact && cause.code == ECONNREFUSED;
             give_up = now + (refused ? std::min(patience_, kFirstConnectWait) : patience_);
         }
-        const bool expected_back =
-            first_contact ? cause.code != ENOENT : !(has_fallback_ && daemon_absent_);
+        const bool expected_back = first_contact ? cause.code != ENOENT || !first_failure
+                                                 : !(has_fallback_ && daemon_absent_);
         if (!may_be_restarting(cause.code) || !expected_back || now >= give_up) {
             daemon_absent_ = request.unanswered = !is_own_fault(cause.code);
             return no_daemon(cause);
         }
         if (now >= deadline) {
-            request.unanswered = true;
+            daemon_absent_ = request.unanswered = true;
             return fail(ETIMEDOUT, "timed out after ", request.timeout_ms,
                         " ms: ", no_daemon(cause).message);
         }
@@ -143,29 +144,29 @@ Result<Reply> Session::try_once(Link& link, Request& request, Clock::time_point 
 }
 
 // The daemon keeps the request's timeout, and a refill may take any time. So a grant is awaited
-// for as long as the daemon shows signs of life, or until a little after the timeout.
+// for as long as the daemon answers other questions.
 Status Session::await(Link& link, Link::Call& call, Request& request, Clock::time_point deadline) {
-    const auto overdue = deadline == kNever ? kNever : std::max(deadline, Clock::now()) + kCourtesy;
+    const auto start = Clock::now();
     for (;;) {
-        const auto ended =
-            wait(call, std::min(overdue, Clock::now() + std::max(patience_, kCourtesy)));
+        auto ended = wait(call, end_of_silence(deadline));
+        if (ended && !*ended && request.assembly != nullptr) {
+            const uint64_t id = next_id_++;
+            Link::Call probe(link, id, protocol::encode(id, protocol::GetStats{}));
+            ended = wait(probe, end_of_silence(deadline));
+            if (ended && *ended) continue;
+        }
         if (!ended) return ended.error();
         if (*ended) return {};
-        if (request.assembly == nullptr) return silent_daemon(request);
-        if (Clock::now() >= overdue) {
-            return fail(ETIMEDOUT, "timed out after ", request.timeout_ms,
-                        " ms with no answer from pinmemd (see pinmemctl status)");
-        }
-        const auto alive = responds(link);
-        if (!alive) return alive.error();
-        if (!*alive) return silent_daemon(request);
+        request.unanswered = true;
+        return fail(ETIMEDOUT, "pinmemd at ", printable(path_), " has not answered in ",
+                    std::chrono::ceil<milliseconds>(Clock::now() - start).count(),
+                    " ms (see systemctl status pinmemd)");
     }
 }
 
-Result<bool> Session::responds(Link& link) {
-    const uint64_t id = next_id_++;
-    Link::Call probe(link, id, protocol::encode(id, protocol::GetStats{}));
-    return wait(probe, Clock::now() + std::max(patience_, kCourtesy));
+Clock::time_point Session::end_of_silence(Clock::time_point deadline) const {
+    const auto now = Clock::now();
+    return std::max(now + kCourtesy, std::min(now + patience_, deadline));
 }
 
 // Whether the call ended in time. Fails with EINTR.
@@ -208,12 +209,6 @@ Error Session::no_daemon(const Error& cause) const {
     // One code for all, since ENOENT and EAGAIN have other meanings for named slices.
     return fail(ECONNREFUSED, what,
                 " (start pinmemd.service, set PINMEM_SOCKET, or choose a fallback)");
-}
-
-Error Session::silent_daemon(Request& request) const {
-    request.unanswered = true;
-    return fail(ETIMEDOUT, "pinmemd at ", printable(path_), " has not answered for ",
-                std::max(patience_, kCourtesy).count(), " ms (see systemctl status pinmemd)");
 }
 
 }  // namespace pinmem::client

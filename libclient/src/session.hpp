@@ -47,10 +47,9 @@ private:
     Result<Reply> try_once(Link& link, Request& request, Clock::time_point deadline);
     Status await(Link& link, Link::Call& call, Request& request, Clock::time_point deadline);
     Result<bool> wait(Link::Call& call, Clock::time_point until);
-    Result<bool> responds(Link& link);
+    Clock::time_point end_of_silence(Clock::time_point deadline) const;
     Status check_interrupt() const;
     Error no_daemon(const Error& cause) const;
-    Error silent_daemon(Request& request) const;
 
     std::string path_;
     std::chrono::milliseconds patience_;

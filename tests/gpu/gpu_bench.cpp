@@ -6,7 +6,7 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
-#include <pinmem/pinmem.hpp>
+#include <pinmem/slice.hpp>
 #include <thread>
 
 #include "common/size.hpp"

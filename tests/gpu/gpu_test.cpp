@@ -1,6 +1,6 @@
 // What only a real driver can confirm. Skipped without a GPU.
 #include <numeric>
-#include <pinmem/pinmem.hpp>
+#include <pinmem/slice.hpp>
 #include <thread>
 
 #include "tests/gpu/runtime.hpp"

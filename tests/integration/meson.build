@@ -1,1 +1,3 @@
 subdir('admin')
+
+subdir('client')

@@ -1,0 +1,44 @@
+client_test = executable(
+  'client_test',
+  files(
+    'api_test.cpp',
+    'connection_test.cpp',
+    'examples_test.cpp',
+    'registration_test.cpp',
+    'stock_test.cpp',
+    'wire_test.cpp',
+  ),
+  cpp_args: [
+    '-DPINMEM_BUILD_DIR="@0@"'.format(meson.project_build_root()),
+    '-DPINMEM_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
+  ],
+  link_with: static_library(
+    'pinmem-released-abi',
+    'released_abi.c',
+    include_directories: libpinmem_inc,
+    c_args: ['-std=c11', '-pedantic-errors', '-Wstrict-prototypes'],
+  ),
+  dependencies: [support_dep, test_gpu_dep, libpinmem_dep, dependency('liburing')],
+)
+
+example_programs = []
+foreach name, program : examples
+  example_programs += program
+endforeach
+
+test(
+  'client',
+  client_test,
+  protocol: 'gtest',
+  suite: 'integration',
+  env: test_env,
+  depends: test_depends + example_programs,
+  timeout: 600,
+)
+
+test(
+  'exports',
+  find_program('check-exports'),
+  args: [libpinmem, meson.project_source_root() / 'libclient/include', files('exports.txt')],
+  suite: 'integration',
+)
