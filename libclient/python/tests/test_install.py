@@ -17,8 +17,9 @@ import pinmem
 # The same as the package under test was built with, so that little is compiled again.
 SETTINGS = [
     "--config-settings=build-dir=build/python",
+    "--config-settings=setup-args=-Dbuildtype=custom",
     "--config-settings=setup-args=-Doptimization=0",
-    "--config-settings=setup-args=-Db_ndebug=false",
+    "--config-settings=setup-args=-Ddebug=false",
 ]
 
 
