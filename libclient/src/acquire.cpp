@@ -80,7 +80,7 @@ Result<int> choose_node(const pinmem_client& client, const pinmem_acquire_option
     if (options.placement == PINMEM_PLACE_SPREAD) return -1;
     if (options.placement == PINMEM_PLACE_NODE) return options.target;
     if (options.placement == PINMEM_PLACE_LOCAL) return own_node();
-    const auto node = client.registrar.node_of_device(options.target);
+    auto node = client.registrar.node_of_device(options.target);
     if (node) return node;
     // A program that chose a fallback wants to run where there is no GPU.
     if (client.fallback != PINMEM_FALLBACK_NONE && (options.flags & PINMEM_STRICT) == 0) {

@@ -15,7 +15,7 @@ extern "C" {
 
 typedef struct pinmem_client pinmem_client;
 typedef struct pinmem_slice pinmem_slice;
-struct iovec;
+struct iovec; /* NOLINT(readability-identifier-naming): from <sys/uio.h> */
 
 #define PINMEM_WAIT_FOREVER UINT32_MAX
 

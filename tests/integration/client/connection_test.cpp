@@ -179,9 +179,7 @@ TEST(Fork, InheritsNothingOfOtherThreadsUnfinishedWork) {
 TEST(Restart, ACallInTheGapWaitsAndSucceeds) {
     Daemon daemon;
     Waiter waiter;
-    pinmem_connect_options options = waiter.options();
-    options.reconnect_ms = kPatience.count();
-    const Client client = client_of(daemon, options);
+    const Client client = client_of(daemon, waiter.options());
     Slice before = client.acquire(1);
     before.as<int>()[0] = 42;
     daemon.stop();
@@ -197,9 +195,7 @@ TEST(Restart, ACallInTheGapWaitsAndSucceeds) {
 TEST(Restart, AWaitingCallAsksAgain) {
     Daemon daemon;
     Waiter waiter;
-    pinmem_connect_options options = waiter.options();
-    options.reconnect_ms = kPatience.count();
-    const Client client = client_of(daemon, options);
+    const Client client = client_of(daemon, waiter.options());
     auto opened = std::async(std::launch::async, [&] {
         return client.open("late", {.timeout_ms = PINMEM_WAIT_FOREVER});
     });

@@ -85,7 +85,8 @@ struct Waiter {
     std::atomic<bool> stop = false;
 
     pinmem_connect_options options() {
-        return {.interrupted =
+        return {.reconnect_ms = kPatience.count(),
+                .interrupted =
                     [](void* user) {
                         auto& self = *static_cast<Waiter*>(user);
                         ++self.polls;

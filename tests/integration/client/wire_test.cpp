@@ -140,6 +140,7 @@ TEST_F(Wire, BatchesAreAcknowledgedOnlyWhileMoreIsToCome) {
     expect<Release>();
     EXPECT_EQ(mapped_memfds(), 0U);
     reply(Released{true});
+    released.get();
 }
 
 TEST_F(Wire, RepliesMayComeInAnyOrder) {

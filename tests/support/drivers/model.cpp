@@ -127,10 +127,9 @@ int GpuModel::pci_address(char* out, int capacity) {
 int GpuModel::enter(std::string_view function) {
     ++board_->calls;
     if (function.ends_with("_v2")) function.remove_suffix(3);
-    if (board_->calls_to_fail <= 0 || function != board_->failing_function.data() ||
-        board_->calls_to_skip-- > 0 || board_->calls_to_fail-- <= 0) {
-        return kSuccess;
-    }
+    if (board_->calls_to_fail <= 0 || function != board_->failing_function.data()) return kSuccess;
+    if (board_->calls_to_skip.fetch_sub(1) > 0) return kSuccess;
+    if (board_->calls_to_fail.fetch_sub(1) <= 0) return kSuccess;
     ++board_->injected_failures;
     return static_cast<int>(board_->failure_code);
 }
