@@ -1,0 +1,110 @@
+// Accounts, and the move-only charges on them. Whatever uses a resource holds its charge, and its
+// teardown is the refund: nothing else changes a usage.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/core/identity.hpp"
+#include "daemon/core/rulebook.hpp"
+
+namespace pinmem::core {
+
+// What is counted besides bytes. Limits apply to a user's counts.
+enum class Resource : uint8_t { kConnections, kExtents, kWaiting, kUnreadFds, kPersistentBytes };
+
+struct Account {
+    uint64_t id = 0;
+    AccountKind kind = AccountKind::kUser;
+    std::string key;
+    std::string name;
+
+    uint64_t limit = kUnlimited;
+    RuleSource source = RuleSource::kNone;
+    std::string rule;  // the name of the rule that gave the limit
+
+    uint64_t used = 0;
+    uint64_t peak = 0;
+    uint64_t refusals = 0;
+    uint64_t claimed = 0;  // by earlier waiters, and only while the queue is being served
+    std::array<uint64_t, 5> counts{};
+
+    uint64_t count(Resource resource) const { return counts.at(static_cast<size_t>(resource)); }
+    uint64_t room() const { return excess_over(limit, used + claimed); }
+};
+
+// An identity and every account that covers it, with or without a limit. A quota that is set later
+// then finds its usage already counted.
+struct Owner {
+    Identity identity;
+    std::vector<std::shared_ptr<Account>> accounts;  // its process, its user, then the rest
+
+    const std::shared_ptr<Account>& process() const { return accounts.at(0); }
+    const std::shared_ptr<Account>& user() const { return accounts.at(1); }
+    // A named slice may outlive its creator, so it is not charged to the process.
+    std::span<const std::shared_ptr<Account>> charged(bool named) const {
+        return std::span(accounts).subspan(named ? 1 : 0);
+    }
+};
+
+// Bytes, on all of an owner's accounts.
+class Charge {
+public:
+    Charge() = default;
+    Charge(std::shared_ptr<const Owner> owner, uint64_t bytes, bool named)
+        : owner_(std::move(owner)), bytes_(bytes), named_(named) {
+        for (const auto& account : owner_->charged(named_)) {
+            account->used += bytes_;
+            account->peak = std::max(account->peak, account->used);
+        }
+    }
+    Charge(Charge&&) noexcept = default;
+    Charge& operator=(Charge other) noexcept {
+        std::swap(owner_, other.owner_);
+        std::swap(bytes_, other.bytes_);
+        std::swap(named_, other.named_);
+        return *this;
+    }
+    ~Charge() {
+        if (!owner_) return;
+        for (const auto& account : owner_->charged(named_)) account->used -= bytes_;
+    }
+
+private:
+    std::shared_ptr<const Owner> owner_;
+    uint64_t bytes_ = 0;
+    bool named_ = false;
+};
+
+// A count of one resource, on one account.
+class Ticket {
+public:
+    Ticket() = default;
+    Ticket(std::shared_ptr<Account> account, Resource resource, uint64_t amount)
+        : account_(std::move(account)), index_(static_cast<size_t>(resource)), amount_(amount) {
+        account_->counts[index_] += amount_;
+    }
+    Ticket(Ticket&&) noexcept = default;
+    Ticket& operator=(Ticket other) noexcept {
+        std::swap(account_, other.account_);
+        std::swap(index_, other.index_);
+        std::swap(amount_, other.amount_);
+        return *this;
+    }
+    ~Ticket() {
+        if (account_) account_->counts[index_] -= amount_;
+    }
+
+    explicit operator bool() const { return account_ != nullptr; }
+
+private:
+    std::shared_ptr<Account> account_;
+    size_t index_ = 0;
+    uint64_t amount_ = 0;
+};
+
+}  // namespace pinmem::core

@@ -1,0 +1,178 @@
+#include "daemon/core/accounts.hpp"
+
+#include <cerrno>
+
+namespace pinmem::core {
+namespace {
+
+struct ResourceWords {
+    std::string_view noun;
+    std::string_view key;
+    std::string_view remedy;
+};
+
+constexpr std::array<ResourceWords, 5> kResourceWords = {{
+    {"connections", "connections", "close some"},
+    {"extents", "extents", "use fewer and larger slices, or a heap"},
+    {"waiting requests", "waiting_requests", "make fewer at a time"},
+    {"unread fds", "unread_fds", "let its stopped clients read their grants"},
+    {"in persistent slices", "persistent", "remove some"},
+}};
+
+}  // namespace
+
+std::shared_ptr<Account> Accounts::find_or_add(AccountKind kind, const std::string& key,
+                                               const std::string& name) {
+    std::shared_ptr<Account>& account = accounts_[{kind, key}];
+    if (!account) {
+        account = std::make_shared<Account>(Account{.id = next_id_++, .kind = kind, .key = key});
+        resolve(*account);
+    }
+    // A number stands in until the name is known.
+    if (account->name.empty() || account->name == key) account->name = name.empty() ? key : name;
+    return account;
+}
+
+std::shared_ptr<Account> Accounts::user(uint32_t uid) {
+    return find_or_add(AccountKind::kUser, concat(uid), "");
+}
+
+std::shared_ptr<const Owner> Accounts::owner(Identity identity) {
+    if (accounts_.size() >= prune_at_) prune();
+    auto owner = std::make_shared<Owner>();
+    const auto add = [&](AccountKind kind, const std::string& key, const std::string& name = "") {
+        owner->accounts.push_back(find_or_add(kind, key, name));
+    };
+    add(AccountKind::kProcess, identity.process_key(), concat(identity.pid));
+    add(AccountKind::kUser, concat(identity.uid), identity.user);
+    for (const uint32_t gid : identity.groups) add(AccountKind::kGroup, concat(gid));
+    for (const std::string& path : cgroup_lineage(identity.cgroup)) add(AccountKind::kCgroup, path);
+    owner->identity = std::move(identity);
+    return owner;
+}
+
+void Accounts::configure(const std::vector<QuotaRule>& rules, const UserLimits& limits) {
+    rules_.set_file_rules(rules);
+    limits_ = limits;
+    resolve_all();
+}
+
+void Accounts::set_rule(const QuotaRule& rule) {
+    rules_.set(rule);
+    resolve_all();
+}
+
+bool Accounts::unset_rule(const AccountKey& key) {
+    if (!rules_.unset(key)) return false;
+    resolve_all();
+    return true;
+}
+
+void Accounts::set_total(uint64_t bytes) {
+    total_ = bytes;
+    resolve_all();
+}
+
+void Accounts::resolve(Account& account) const {
+    const auto [rule, source] = rules_.find({account.kind, account.key}, total_);
+    account.source = source;
+    account.limit = rule != nullptr ? rule->limit.of(total_) : kUnlimited;
+    account.rule = rule != nullptr ? rule->name : "";
+}
+
+void Accounts::resolve_all() {
+    has_cgroup_rules_ = false;
+    for (const QuotaRule& rule : rules_.effective()) {
+        find_or_add(rule.kind, rule.key, rule.name);
+        has_cgroup_rules_ |= rule.kind == AccountKind::kCgroup;
+    }
+    for (auto& [key, account] : accounts_) resolve(*account);
+    prune();
+}
+
+bool Accounts::is_template(const Account& account) {
+    if (account.kind != AccountKind::kCgroup) return account.key == kDefaultKey;
+    return account.rule == account.key && is_cgroup_pattern(account.key);
+}
+
+// Whether an account keeps its peak and its refusals while no client is under it.
+bool Accounts::lasting(const Account& account) const {
+    if (rules_.states({account.kind, account.key})) return true;
+    if (account.kind == AccountKind::kCgroup) return account.source == RuleSource::kRuntime;
+    return account.kind == AccountKind::kUser && account.key != kDefaultKey;
+}
+
+void Accounts::prune() {
+    std::erase_if(accounts_, [&](const auto& entry) {
+        return entry.second.use_count() == 1 && !lasting(*entry.second);
+    });
+    prune_at_ = 2 * accounts_.size() + 64;
+}
+
+std::vector<const Account*> Accounts::listed() const {
+    std::vector<const Account*> listed;
+    for (const auto& [key, account] : accounts_) {
+        const bool present = account->kind == AccountKind::kProcess
+                                 ? account->used > 0 || account->count(Resource::kConnections) > 0
+                                 : account.use_count() > 1 && account->source != RuleSource::kNone;
+        if (present || lasting(*account)) listed.push_back(account.get());
+    }
+    return listed;
+}
+
+std::shared_ptr<Account> Accounts::obstacle(const Owner& owner, uint64_t bytes, bool named,
+                                            bool ever) {
+    for (const auto& account : owner.charged(named)) {
+        if (account->limit == kUnlimited) continue;
+        if (bytes > (ever ? account->limit : account->room())) return account;
+    }
+    return nullptr;
+}
+
+Refusal Accounts::refuse(const std::shared_ptr<Account>& account, uint64_t bytes) const {
+    const std::string_view kind = kind_name(account->kind);
+    const std::string rule =
+        account->kind == AccountKind::kCgroup ? concat('"', account->rule, '"') : account->rule;
+    std::string raise = concat("raise [quota.", kind, "] ", rule, " in ", config_path_);
+    if (account->source == RuleSource::kRuntime) {
+        raise = concat("raise the limit with: pinmemctl quota set ", kind, " ", rule, " SIZE");
+    } else if (account->rule == kDefaultKey) {
+        raise = concat("raise [quota.default] ", kind, " in ", config_path_);
+    }
+    const std::string queued =
+        account->claimed > 0 ? concat(", waits for ", format_size(account->claimed), " more") : "";
+    return {fail(EDQUOT, "quota exceeded: ", kind, " ", account->name, " holds ",
+                 format_size(account->used), " of ", format_size(account->limit), queued,
+                 " and asked for ", format_size(bytes), " (",
+                 bytes > account->limit ? "ask for less" : "release memory", ", or ", raise, ")"),
+            account, bytes, account->used, account->limit};
+}
+
+std::optional<Refusal> Accounts::check(const std::shared_ptr<Account>& user, Resource resource,
+                                       uint64_t amount) const {
+    const auto index = static_cast<size_t>(resource);
+    const uint64_t limit = std::array{limits_.connections, limits_.extents,
+                                      limits_.waiting_requests, limits_.unread_fds,
+                                      limits_.persistent.of(total_)}
+                               .at(index);
+    const uint64_t used = user->count(resource);
+    if (limit == kUnlimited || amount <= excess_over(limit, used)) return std::nullopt;
+
+    const auto show = [&](uint64_t value) {
+        return resource == Resource::kPersistentBytes ? format_size(value) : concat(value);
+    };
+    const ResourceWords& words = kResourceWords.at(index);
+    return Refusal{fail(EDQUOT, "limit reached: user ", user->name, " has ", show(used), " of ",
+                        show(limit), " ", words.noun, " and needs ", show(amount), " more (",
+                        words.remedy, ", or raise [limits] ", words.key, " in ", config_path_, ")"),
+                   user, amount, used, limit};
+}
+
+std::optional<Refusal> Accounts::check_cgroup_known(const Owner& owner) const {
+    if (!has_cgroup_rules_ || !owner.identity.cgroup.empty()) return std::nullopt;
+    return Refusal{fail(EACCES,
+                        "there are cgroup quotas, and pinmemd cannot read this process's cgroup "
+                        "(run pinmemd in the host's pid namespace, with all of /proc visible)")};
+}
+
+}  // namespace pinmem::core

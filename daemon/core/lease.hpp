@@ -1,0 +1,91 @@
+// Requests, the leases that they become, and what the books answer.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/accounts.hpp"
+#include "daemon/core/placement.hpp"
+
+namespace pinmem::core {
+
+using Time = std::chrono::steady_clock::time_point;
+using Milliseconds = std::chrono::milliseconds;
+using LeaseId = uint64_t;
+
+// What makes a slice a named one.
+struct Naming {
+    std::string name;
+    uint32_t mode = 0600;
+    bool persistent = false;
+    Milliseconds ttl{0};
+    bool linked = true;  // false once the name is removed; the holders keep the slice
+    bool published = false;
+    Time published_at;
+    std::string metadata;
+
+    // Whether the slice stays with no holder.
+    bool kept() const { return persistent && published && linked; }
+    std::optional<Time> expiry() const {
+        if (!kept() || ttl.count() == 0) return std::nullopt;
+        return published_at + ttl;
+    }
+};
+
+struct Lease {
+    LeaseId id = 0;
+    std::shared_ptr<const Owner> owner;  // null if the ledger that knew it was lost
+    std::vector<Piece> pieces;
+    uint64_t bytes = 0;
+    uint64_t requested = 0;
+    Time created;
+    std::optional<Naming> naming;
+    bool released = false;  // by its creator
+    bool detached = false;  // the daemon lost some of its fds in a restart
+
+    Charge charge;
+    Ticket extents;
+    Ticket persistence;
+};
+
+// Where the answer goes.
+struct Caller {
+    uint64_t connection = 0;
+    uint64_t request = 0;
+    bool operator==(const Caller&) const = default;
+};
+
+struct Request {
+    enum class Verb : uint8_t { kAcquire, kOpen };
+
+    Caller caller;
+    std::shared_ptr<const Owner> owner;
+    Verb verb = Verb::kAcquire;
+    uint64_t bytes = 0;
+    Placement placement;
+    Time arrived;
+    std::optional<Time> deadline;  // unset: do not wait for other clients
+
+    std::optional<Naming> naming;
+    uint32_t name_owner = 0;
+    bool exclusive = false;
+    bool wait_published = false;
+    bool writable = true;
+
+    bool waited = false;
+    bool retried = false;  // after a refusal, because leases had ended unnoticed
+};
+
+// A refusal, or else the lease to hand over.
+struct Outcome {
+    Request request;
+    std::optional<Refusal> refusal;
+    LeaseId lease = 0;
+    bool created = false;
+    bool remote = false;
+};
+
+}  // namespace pinmem::core
