@@ -175,8 +175,8 @@ public:
                                Done done) = 0;
     // When turned off, `done` runs once the daemon has let go of its context.
     virtual void set_cuda(bool enabled, Done done) = 0;
-    // `kind` is "slice" (by id), "process", "user" or "cgroup" (a path or pattern, with its
-    // subtree). Published persistent slices go only by "slice" and "user".
+    // `kind` is "slice" (by id), "process", "user", "cgroup" or "cgroup-all" (a path or pattern,
+    // with its subtree). "process" and "cgroup" spare published persistent slices.
     virtual void revoke(const std::string& kind, const std::string& name, RevokeDone done) = 0;
     virtual void reload(Done done) = 0;
 };

@@ -11,6 +11,14 @@
 #include <type_traits>
 #include <vector>
 
+// Lists a record's fields in their order on the wire.
+#define PINMEM_FIELDS(...)                           \
+    template <typename Self, typename Visitor>       \
+    static void fields(Self& self, Visitor& visit) { \
+        static_cast<void>(self);                     \
+        visit(__VA_ARGS__);                          \
+    }
+
 namespace pinmem::protocol {
 
 template <typename T>

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/backing.hpp"
+#include "protocol/codec.hpp"
 
 namespace pinmem::protocol {
 
@@ -46,14 +47,6 @@ enum class Type : uint16_t {
     kNames = 0x107,
     kStats = 0x108,
 };
-
-// Lists a record's fields in their order on the wire.
-#define PINMEM_FIELDS(...)                           \
-    template <typename Self, typename Visitor>       \
-    static void fields(Self& self, Visitor& visit) { \
-        static_cast<void>(self);                     \
-        visit(__VA_ARGS__);                          \
-    }
 
 struct Hello {
     static constexpr Type kType = Type::kHello;

@@ -148,20 +148,23 @@ Refusal Accounts::refuse(const std::shared_ptr<Account>& account, uint64_t bytes
             account, bytes, account->used, account->limit};
 }
 
+uint64_t Accounts::limit(Resource resource) const {
+    if (resource == Resource::kPersistentBytes) return limits_.persistent.of(total_);
+    return std::array{limits_.connections, limits_.extents, limits_.waiting_requests,
+                      limits_.unread_fds}
+        .at(static_cast<size_t>(resource));
+}
+
 std::optional<Refusal> Accounts::check(const std::shared_ptr<Account>& user, Resource resource,
                                        uint64_t amount) const {
-    const auto index = static_cast<size_t>(resource);
-    const uint64_t limit = std::array{limits_.connections, limits_.extents,
-                                      limits_.waiting_requests, limits_.unread_fds,
-                                      limits_.persistent.of(total_)}
-                               .at(index);
+    const uint64_t limit = this->limit(resource);
     const uint64_t used = user->count(resource);
     if (limit == kUnlimited || amount <= excess_over(limit, used)) return std::nullopt;
 
     const auto show = [&](uint64_t value) {
         return resource == Resource::kPersistentBytes ? format_size(value) : concat(value);
     };
-    const ResourceWords& words = kResourceWords.at(index);
+    const ResourceWords& words = kResourceWords.at(static_cast<size_t>(resource));
     return Refusal{fail(EDQUOT, "limit reached: user ", user->name, " has ", show(used), " of ",
                         show(limit), " ", words.noun, " and needs ", show(amount), " more (",
                         words.remedy, ", or raise [limits] ", words.key, " in ", config_path_, ")"),

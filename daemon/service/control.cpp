@@ -1,0 +1,146 @@
+#include "daemon/service/control.hpp"
+
+#include <charconv>
+
+#include "daemon/serve/peer.hpp"
+
+namespace pinmem::service {
+namespace {
+
+using core::AccountKind;
+
+template <typename Number>
+std::optional<Number> number_in(std::string_view text) {
+    Number number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error != std::errc() || end != text.end()) return std::nullopt;
+    return number;
+}
+
+// The pid that a rule is for, if it is for one.
+std::optional<uint32_t> pid_of(const core::QuotaRule& rule) {
+    return rule.kind == AccountKind::kProcess ? number_in<uint32_t>(rule.name) : std::nullopt;
+}
+
+// A rule for a pid is for the process that has that pid now. May block.
+Result<core::QuotaRule> resolve(const std::string& kind, const std::string& name, bool must_exist) {
+    auto rule = config::resolve_account(kind, name);
+    const auto pid = rule ? pid_of(*rule) : std::nullopt;
+    if (!pid) return rule;
+    core::Identity process{.pid = *pid};
+    const Status status = serve::read_process(process);
+    if (!status && must_exist) return fail(ENOENT, "there is no process ", *pid);
+    rule->key = process.process_key();
+    return rule;
+}
+
+bool covers(const core::QuotaRule& rule, const core::Identity& who) {
+    switch (rule.kind) {
+        case AccountKind::kProcess:
+            return rule.name == concat(who.pid);
+        case AccountKind::kUser:
+            return rule.key == concat(who.uid);
+        default:
+            return std::ranges::any_of(core::cgroup_lineage(who.cgroup), [&](const auto& path) {
+                return core::cgroup_matches(rule.key, path);
+            });
+    }
+}
+
+}  // namespace
+
+void Control::set_quota(const std::string& kind, const std::string& name,
+                        const std::optional<std::string>& amount, admin::Done done) {
+    site_.workers.chores.run(
+        [kind, name, setting = amount.has_value()] { return resolve(kind, name, setting); },
+        [this, amount, done = std::move(done)](Result<core::QuotaRule> rule) {
+            done(rule ? change_rule(std::move(*rule), amount) : rule.error());
+        });
+}
+
+Status Control::change_rule(core::QuotaRule rule, const std::optional<std::string>& amount) {
+    core::Accounts& accounts = site_.books.accounts;
+    if (amount) {
+        const auto limit = config::parse_amount(*amount);
+        if (!limit) return limit.error();
+        rule.limit = *limit;
+        accounts.set_rule(rule);
+        log::info("the quota of {} {} is now {}", kind_name(rule.kind), rule.name, *amount);
+    } else if (accounts.unset_rule({rule.kind, rule.key})) {
+        log::info("the run-time quota of {} {} is unset", kind_name(rule.kind), rule.name);
+    }
+    // Rules for single processes end with them.
+    for (const auto& [key, other] : core::Rulebook::Rules(accounts.rules().runtime())) {
+        const auto pid = pid_of(other);
+        if (pid && !serve::process_exists(*pid)) accounts.unset_rule(key);
+    }
+    save_overrides(site_);
+    return {};
+}
+
+void Control::revoke(const std::string& kind, const std::string& name, admin::RevokeDone done) {
+    if (kind == "slice") return revoke_slice(name, std::move(done));
+    if (kind != "process" && kind != "user" && kind != "cgroup" && kind != "cgroup-all") {
+        return done(fail(EINVAL, "cannot revoke a \"", printable(kind),
+                         "\" (give slice, process, user, cgroup or cgroup-all)"));
+    }
+    const bool persistent_too = kind == "user" || kind == "cgroup-all";
+    site_.workers.chores.run(
+        [account = kind.substr(0, kind.find('-')), name] { return config::resolve_account(account, name); },
+        [this, persistent_too, done = std::move(done)](const Result<core::QuotaRule>& rule) {
+            if (!rule) return done(rule.error());
+            if (rule->key == core::kDefaultKey) {
+                return done(fail(EINVAL, "\"default\" holds nothing (name a process or a user)"));
+            }
+            revoke_matching(
+                [&](const core::Lease& lease) {
+                    const bool kept = lease.naming && lease.naming->kept();
+                    return lease.owner && (persistent_too || !kept) && covers(*rule, lease.owner->identity);
+                },
+                done);
+        });
+}
+
+void Control::revoke_slice(const std::string& name, admin::RevokeDone done) {
+    const auto id = number_in<core::LeaseId>(name);
+    if (!id) return done(fail(EINVAL, "\"", printable(name), "\" is not a slice's id (see pinmemctl list)"));
+    if (site_.books.broker.find(*id) == nullptr) {
+        return done(fail(ENOENT, "there is no slice ", *id, " (see pinmemctl list)"));
+    }
+    revoke_matching([&](const core::Lease& lease) { return lease.id == *id; }, std::move(done));
+}
+
+void Control::revoke_matching(const Matcher& matches, admin::RevokeDone done) {
+    std::vector<core::LeaseId> ids;
+    admin::Revoked revoked;
+    unsigned detached = 0;
+    for (const auto& [id, lease] : site_.books.broker.leases()) {
+        if (!matches(lease)) continue;
+        if (lease.detached) {
+            ++detached;
+            continue;
+        }
+        log::warning("revoking slice {}, {} of pid {}", id, format_size(lease.bytes),
+                     lease.owner ? lease.owner->identity.pid : 0);
+        ids.push_back(id);
+        ++revoked.slices;
+        revoked.bytes += lease.bytes;
+    }
+    if (detached > 0) {
+        const Error error = fail(EBUSY, "pinmemd cannot revoke ", detached,
+                                 " slices from before it was stopped (end their processes)");
+        log::warning("{}", error.message);
+        if (ids.empty()) return done(error);
+    }
+    if (ids.empty()) return done(revoked);
+
+    const auto progress = std::make_shared<std::pair<size_t, Result<admin::Revoked>>>(ids.size(), revoked);
+    for (const core::LeaseId id : ids) {
+        reaper_.revoke(id, [progress, done](const Status& status) {
+            if (!status) progress->second = status.error();
+            if (--progress->first == 0) done(progress->second);
+        });
+    }
+}
+
+}  // namespace pinmem::service

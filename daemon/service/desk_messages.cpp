@@ -1,0 +1,170 @@
+// The desk's incoming half: what each message does.
+#include "daemon/service/desk.hpp"
+#include "daemon/service/requests.hpp"
+
+namespace pinmem::service {
+namespace {
+
+// Even with the longest names, this many fit one message.
+constexpr size_t kNamesPerReply = 48;
+
+}  // namespace
+
+template <typename Message>
+Status Desk::dispatch(Connection& connection, const protocol::Frame& frame) {
+    const auto message = protocol::decode<Message>(frame);
+    if (!message) return message.error();
+    on(connection, frame.request, *message);
+    return {};
+}
+
+Status Desk::handle(Connection& connection, const protocol::Frame& frame) {
+    using protocol::Type;
+    switch (frame.type) {
+        case Type::kAcquire:
+            return dispatch<protocol::Acquire>(connection, frame);
+        case Type::kAck:
+            return {};
+        case Type::kRelease:
+            return dispatch<protocol::Release>(connection, frame);
+        case Type::kCancel:
+            return dispatch<protocol::Cancel>(connection, frame);
+        case Type::kOpen:
+            return dispatch<protocol::Open>(connection, frame);
+        case Type::kPublish:
+            return dispatch<protocol::Publish>(connection, frame);
+        case Type::kRemove:
+            return dispatch<protocol::Remove>(connection, frame);
+        case Type::kListNames:
+            return dispatch<protocol::ListNames>(connection, frame);
+        case Type::kGetStats:
+            return dispatch<protocol::GetStats>(connection, frame);
+        case Type::kHello:
+            return fail(EPROTO, "a connection has one hello");
+        default:
+            connection.fail(frame.request,
+                            fail(EOPNOTSUPP, "pinmemd " PINMEM_VERSION " knows no request of type ",
+                                 static_cast<unsigned>(frame.type), " (upgrade it)"));
+            return {};
+    }
+}
+
+void Desk::closed(uint64_t connection) {
+    site_.books.cancel([&](const core::Request& r) { return r.caller.connection == connection; });
+    reaper_.check_detached_soon();
+}
+
+void Desk::turned_away(const core::Identity& who, const core::Refusal& refusal) {
+    site_.tally.refused(who, refusal);
+}
+
+template <typename Message>
+void Desk::submit(Connection& connection, uint64_t request, const Message& message) {
+    core::Request asked{.caller = {connection.id(), request},
+                        .owner = connection.owner(),
+                        .arrived = Clock::now()};
+    if (const Status status = read_request(message, asked); !status) {
+        return connection.fail(request, status.error());
+    }
+    if (const auto& user = connection.user(); room_for_fds(user) == 0) {
+        return refuse(asked, site_.books.accounts.check(user, core::Resource::kUnreadFds, 1).value());
+    }
+    site_.pacer.make_way(asked.arrived, 0);
+    // A name must not seem to exist because its holders' exit has not been noticed yet.
+    if (asked.naming) reaper_.catch_up();
+    site_.books.submit(std::move(asked));
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Acquire& message) {
+    submit(connection, request, message);
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Open& message) {
+    submit(connection, request, message);
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Release& message) {
+    const auto answer = [this, id = connection.id(), request](bool ended) {
+        if (Connection* open = server_.find(id)) open->reply(request, protocol::Released{ended});
+    };
+    reaper_.examine(message.lease, answer);
+
+    // It is only a hint, so anybody may send it. From the creator it also says who is left.
+    core::Lease* lease = site_.books.broker.find(message.lease);
+    if (lease == nullptr || lease->naming || lease->released || !lease->owner ||
+        lease->owner->process() != connection.owner()->process()) {
+        return;
+    }
+    lease->released = true;
+    site_.ledger.put_lease(*lease);
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Cancel& /*message*/) {
+    const core::Caller caller{connection.id(), request};
+    site_.books.cancel([&](const core::Request& waiting) { return waiting.caller == caller; });
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Publish& message) {
+    if (message.metadata.size() > protocol::kMaxMetadataBytes) {
+        return connection.fail(request, fail(E2BIG, "metadata has at most ", protocol::kMaxMetadataBytes,
+                                             " bytes, and this has ", message.metadata.size()));
+    }
+    const Status status =
+        site_.books.names.publish(*connection.owner(), message.lease, message.metadata, Clock::now());
+    if (!status) return connection.fail(request, status.error());
+    site_.ledger.put_lease(*site_.books.broker.find(message.lease));
+    connection.reply(request, protocol::Done{});
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::Remove& message) {
+    if (const Status status = protocol::check_name(message.name); !status) {
+        return connection.fail(request, status.error());
+    }
+    reaper_.catch_up();
+    const core::Owner& caller = *connection.owner();
+    const auto lease = site_.books.names.remove(caller, name_owner(message.owner, caller), message.name);
+    if (!lease) return connection.fail(request, lease.error());
+    name_unlinked(*lease);
+    connection.reply(request, protocol::Done{});
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::ListNames& message) {
+    reaper_.catch_up();
+    const core::Owner& caller = *connection.owner();
+    const auto& leases = site_.books.broker.leases();
+    const Clock::time_point now = Clock::now();
+    protocol::Names reply;
+    for (auto it = leases.upper_bound(message.after_lease); it != leases.end() && !reply.more; ++it) {
+        const core::Lease& lease = it->second;
+        if (!lease.naming || !lease.naming->linked) continue;
+        const core::Identity& creator = lease.owner->identity;
+        if (creator.uid != caller.identity.uid && !core::Names::may_access(caller, lease, false)) {
+            continue;
+        }
+        reply.more = reply.names.size() == kNamesPerReply;
+        if (reply.more) break;
+        reply.names.push_back({lease.id, lease.naming->name, creator.uid, creator.gid,
+                               lease.naming->mode, naming_flags(*lease.naming),
+                               reaper_.count_holders(lease), lease.bytes, lease.requested,
+                               age_ms(lease, now), ttl_left_ms(*lease.naming, now)});
+    }
+    connection.reply(request, reply);
+}
+
+void Desk::on(Connection& connection, uint64_t request, const protocol::GetStats& /*message*/) {
+    const core::Owner& caller = *connection.owner();
+    const admin::Bytes bytes = total_bytes(site_.books.broker);
+    protocol::Stats stats{bytes.capacity,         bytes.ready,         bytes.refilling,
+                          bytes.leased,           bytes.missing,       caller.process()->used,
+                          caller.process()->limit, caller.user()->used, caller.user()->limit};
+    for (const auto& account : caller.accounts) {
+        if (account->limit != kUnlimited) stats.headroom = std::min(stats.headroom, account->room());
+    }
+    for (const core::Pool& pool : site_.books.broker.pools()) {
+        const bool smaller = stats.page_size == 0 || pool.unit() < stats.page_size;
+        if (pool.target() > 0 && smaller) stats.page_size = pool.unit();
+    }
+    connection.reply(request, stats);
+}
+
+}  // namespace pinmem::service

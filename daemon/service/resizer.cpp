@@ -1,0 +1,236 @@
+#include "daemon/service/resizer.hpp"
+
+#include <strings.h>
+
+#include <cerrno>
+
+namespace pinmem::service {
+namespace {
+
+std::string name_of(const config::Pool& pool) {
+    return config::pool_name(pool.page_size, pool.node);
+}
+
+// The pools that a name, a page size or "" stands for.
+Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
+                                         const std::string& which) {
+    const auto page_size = config::parse_amount(which);
+    std::vector<config::Pool> chosen;
+    std::string names;
+    for (const config::Pool& pool : pools) {
+        names += concat(names.empty() ? "" : ", ", name_of(pool));
+        if (which.empty() || strcasecmp(which.c_str(), name_of(pool).c_str()) == 0 ||
+            (page_size && *page_size == core::Amount{pool.page_size})) {
+            chosen.push_back(pool);
+        }
+    }
+    if (chosen.empty()) {
+        return fail(ENOENT, "there is no pool \"", printable(which), "\" (there are: ", names, ")");
+    }
+    if (std::ranges::count(chosen, chosen[0].page_size, &config::Pool::page_size) != std::ssize(chosen)) {
+        return fail(EINVAL, "say which pool or page size to resize (there are: ", names, ")");
+    }
+    return chosen;
+}
+
+Status share_out(const std::vector<config::Pool>& pools, const std::string& text,
+                 std::map<std::string, uint64_t>& sizes) {
+    const auto amount = config::parse_amount(text);
+    if (!amount) return amount.error();
+    uint64_t ram = 0;
+    for (const config::Pool& pool : pools) ram += memory::node_ram(pool.node);
+    const uint64_t page = pools.at(0).page_size;
+    const uint64_t pages = amount->of(ram) / page;
+    if (pages == 0 && amount->value > 0) {
+        return fail(EINVAL, format_size(amount->of(ram)), " is less than one page of ",
+                    format_size(page), " (a plain number is bytes; give a unit, as in 64G)");
+    }
+    for (size_t i = 0; i < pools.size(); ++i) {
+        sizes[name_of(pools[i])] = (pages / pools.size() + (i < pages % pools.size() ? 1 : 0)) * page;
+    }
+    return {};
+}
+
+Error needs_restart(std::string_view what) {
+    return fail(EINVAL, what, " cannot change in a reload (restart pinmemd, which harms no client)");
+}
+
+}  // namespace
+
+void Resizer::enqueue(Command command, admin::Done done) {
+    commands_.emplace_back(std::move(command), std::move(done));
+    if (commands_.size() == 1) run_next();
+}
+
+void Resizer::run_next() {
+    const Command command = commands_.front().first;
+    command([this](Status status) {
+        const admin::Done done = std::move(commands_.front().second);
+        commands_.pop_front();
+        if (!commands_.empty()) run_next();
+        done(std::move(status));
+    });
+}
+
+void Resizer::set_pool_size(const std::string& pool, const std::optional<std::string>& amount,
+                            admin::Done done) {
+    enqueue(
+        [this, pool, amount](admin::Done finish) {
+            Settings settings = current();
+            const auto pools = select(settings.config.pools, pool);
+            if (!pools) return finish(pools.error());
+            for (const config::Pool& each : *pools) settings.pool_sizes.erase(name_of(each));
+            const Status status = amount ? share_out(*pools, *amount, settings.pool_sizes) : Status{};
+            if (!status) return finish(status);
+            apply(std::move(settings), std::move(finish));
+        },
+        std::move(done));
+}
+
+void Resizer::set_cuda(bool enabled, admin::Done done) {
+    enqueue(
+        [this, enabled](admin::Done finish) {
+            Settings settings = current();
+            settings.cuda_enabled = enabled;
+            apply(std::move(settings), std::move(finish));
+        },
+        std::move(done));
+}
+
+void Resizer::reload(admin::Done done) {
+    enqueue(
+        [this](admin::Done finish) {
+            site_.workers.chores.run(
+                [path = site_.paths.config] { return config::load(path, this_machine()); },
+                [this, finish = std::move(finish)](Result<config::Config> config) {
+                    if (!config) return finish(config.error());
+                    Settings settings = current();
+                    settings.config = std::move(*config);
+                    apply(std::move(settings), finish);
+                });
+        },
+        [done = std::move(done)](Status status) {
+            if (status) {
+                log::info("reloaded the configuration");
+            } else {
+                log::error("the reload failed, and nothing changed: {}", status.error().message);
+            }
+            done(std::move(status));
+        });
+}
+
+Result<std::vector<Resizer::Change>> Resizer::plan(const Settings& settings) {
+    if (settings.config.event_loop != site_.config.event_loop) return needs_restart("event_loop");
+    if (settings.config.workers != site_.config.workers) return needs_restart("workers");
+    const auto pools = resized(settings.config.pools, settings.pool_sizes);
+    const Status fits = config::check_free_ram(pools, settings.config.keep_free, this_machine());
+    if (!fits) return fits.error();
+
+    std::vector<Change> changes;
+    for (const config::Pool& pool : pools) {
+        Change& change = changes.emplace_back(Change{.pool = pool, .growth = pool.bytes});
+        for (core::PoolId id = 0; id < site_.depots.size(); ++id) {
+            const Depot& depot = site_.depots[id];
+            if (depot.leftover || depot.supply->pool() != name_of(pool)) continue;
+            change.id = id;
+            change.old_target = site_.pool(id).target();
+            // An empty pool looks for the best backing afresh.
+            if (site_.pool(id).capacity() == 0) continue;
+            if (pool.backing && pool.backing != depot.supply->material().backing) {
+                return needs_restart(concat("the backing of pool ", name_of(pool)));
+            }
+            change.source = {depot.supply, 0, depot.fallback};
+            change.growth = excess_over(pool.bytes, site_.pool(id).capacity());
+        }
+    }
+    return changes;
+}
+
+Status Resizer::grow(std::vector<Change>& changes, memory::KernelPools& kernel) {
+    for (auto it = changes.begin(); it != changes.end(); ++it) {
+        const config::Pool& pool = it->pool;
+        Status status;
+        it->fresh = !it->source.supply;
+        if (it->fresh) {
+            auto source = memory::open_source(
+                {name_of(pool), pool.node, pool.page_size, pool.backing, pool.bytes}, kernel);
+            if (source) it->source = std::move(*source);
+            if (!source) status = source.error();
+            if (source && it->source.reserved < it->growth) status = fail(ENOMEM, it->source.fallback);
+        } else if (it->growth > 0) {
+            const auto [reserved, shortfall] = it->source.supply->grow(it->growth, 0);
+            it->source.reserved = reserved;
+            if (reserved < it->growth) status = fail(ENOMEM, "pool ", name_of(pool), " cannot grow: ", shortfall);
+        }
+        if (status) continue;
+        for (const Change& made : std::span(changes.begin(), it + 1)) {
+            if (made.source.supply) made.source.supply->shrink(made.growth, made.source.reserved);
+        }
+        return status;
+    }
+    return {};
+}
+
+void Resizer::apply(Settings settings, admin::Done done) {
+    auto changes = plan(settings);
+    if (!changes) return done(changes.error());
+    // A shrink that still waits for leases must not go on below the new size meanwhile.
+    for (const Change& change : *changes) {
+        if (!change.id) continue;
+        const uint64_t kept = std::min(change.pool.bytes, site_.pool(*change.id).capacity());
+        if (kept > change.old_target) site_.books.broker.set_target(*change.id, kept);
+    }
+    const bool open_cuda = settings.cuda_enabled && !site_.cuda.active();
+    site_.workers.resize.run(
+        [this, changes = *changes, open_cuda, pools = settings.config.pools]() -> Result<Prepared> {
+            Prepared prepared{changes};
+            if (open_cuda) {
+                auto attempt = Cuda::attempt(pools);
+                if (!attempt) return attempt.error();
+                prepared.cuda = std::move(*attempt);
+            }
+            if (const Status status = grow(prepared.changes, site_.kernel); !status) return status.error();
+            return prepared;
+        },
+        [this, settings, planned = *changes, done = std::move(done)](Result<Prepared> prepared) {
+            if (prepared) return commit(settings, std::move(*prepared), done);
+            for (const Change& change : planned) {
+                if (change.id) site_.books.broker.set_target(*change.id, change.old_target);
+            }
+            done(prepared.error());
+        });
+}
+
+void Resizer::commit(Settings settings, Prepared prepared, admin::Done done) {
+    std::vector<uint64_t> targets(site_.depots.size());
+    for (Change& change : prepared.changes) {
+        const Depot depot{change.pool, change.source.supply, change.source.fallback};
+        if (change.id && site_.pool(*change.id).unit() != depot.supply->material().unit) {
+            site_.depots[*change.id].leftover = true;
+            change.id.reset();
+        }
+        const core::PoolId id = change.id ? *change.id : site_.add_depot(name_of(change.pool), depot);
+        site_.depots[id] = depot;
+        site_.pool(id).add(change.growth, 0);
+        targets.resize(site_.depots.size());
+        targets[id] = change.pool.bytes;
+        if (change.pool.bytes != change.old_target) announce(depot);
+    }
+    for (core::PoolId id = 0; id < targets.size(); ++id) site_.books.broker.set_target(id, targets[id]);
+
+    site_.config = std::move(settings.config);
+    site_.pool_sizes = std::move(settings.pool_sizes);
+    site_.cuda_enabled = settings.cuda_enabled;
+    site_.books.accounts.configure(site_.config.quotas, site_.config.limits);
+    log::set_level(static_cast<log::Level>(site_.config.log_level));
+    save_overrides(site_);
+
+    if (prepared.cuda) site_.cuda.use(std::move(*prepared.cuda));
+    const bool wanted = site_.cuda_enabled && Cuda::wanted_by(site_.config.pools);
+    if (!wanted) site_.cuda.use({});
+    warehouse_.follow_cuda();
+    if (wanted) return done({});
+    site_.cuda.when_released([done = std::move(done)] { done({}); });
+}
+
+}  // namespace pinmem::service

@@ -1,0 +1,217 @@
+#include "daemon/service/warehouse.hpp"
+
+namespace pinmem::service {
+
+core::ExtentId Warehouse::add(core::PoolId pool, Goods goods, uint64_t leased_bytes) {
+    const core::ExtentId id = next_id_++;
+    site_.ledger.put_extent(id, goods.record);
+    Item& item = items_[id];
+    item.pool = pool;
+    item.state = leased_bytes > 0 ? State::kLeased : State::kStock;
+    item.bytes = leased_bytes > 0 ? leased_bytes : goods.record.bytes;
+    item.goods = std::move(goods);
+    // The CUDA settings may have changed while it was being made.
+    if (!item.goods.pinner && wanted_pinner(item)) to_pin_.push_back(id);
+    advance(id);
+    pin_next();
+    return id;
+}
+
+void Warehouse::lease(const std::vector<core::Piece>& pieces, Done trimmed) {
+    std::shared_ptr<Countdown> trimming;
+    for (const core::Piece& piece : pieces) {
+        Item& item = items_.at(piece.extent);
+        item.state = State::kLeased;
+        item.bytes = piece.bytes;
+        item.tail = piece.trimmed;
+        item.was_registered = item.goods.pinner != nullptr;
+        if (piece.trimmed == 0) continue;
+        if (!trimming) trimming = std::make_shared<Countdown>(Countdown{.done = trimmed});
+        ++trimming->left;
+        item.trimming = trimming;
+    }
+    // The grant goes out first, and may end the lease that `pieces` belongs to.
+    const std::vector<core::Piece> leased = pieces;
+    if (!trimming) trimmed({});
+    for (const core::Piece& piece : leased) advance(piece.extent);
+}
+
+Result<Fd> Warehouse::open_for(core::ExtentId id, memory::Holder holder, bool writable) {
+    Goods& goods = items_.at(id).goods;
+    if (holder == memory::kCreator && goods.description) return std::move(goods.description);
+    return memory::open_for_holder(goods.extent->fd(), holder, writable);
+}
+
+void Warehouse::discard(const std::vector<core::Piece>& pieces, Done discarded) {
+    const auto discarding =
+        discarded ? std::make_shared<Countdown>(Countdown{pieces.size(), {}, std::move(discarded)})
+                  : nullptr;
+    for (const core::Piece& piece : pieces) {
+        Item& item = items_.at(piece.extent);
+        item.state = State::kDiscarded;
+        item.discarding = discarding;
+        item.goods.description.reset();
+        advance(piece.extent);
+    }
+}
+
+void Warehouse::count_down(std::shared_ptr<Countdown>& countdown, const Status& status) {
+    const auto ours = std::exchange(countdown, nullptr);
+    if (!ours) return;
+    if (!status) ours->status = status;
+    if (--ours->left == 0) ours->done(ours->status);
+}
+
+Pinner Warehouse::wanted_pinner(const Item& item) const {
+    if (item.state != State::kStock || item.goods.extent->data() == nullptr) return nullptr;
+    return site_.cuda.pinner_for(site_.depots[item.pool].config.cuda);
+}
+
+void Warehouse::advance(core::ExtentId id) {
+    const auto it = items_.find(id);
+    if (it == items_.end() || it->second.busy) return;
+    Item& item = it->second;
+    // While the daemon pins an extent, cutting it frees nothing. So the tail returns afterwards.
+    if (item.trimming) {
+        trim(id, item);
+    } else if (item.goods.pinner && item.goods.pinner != wanted_pinner(item)) {
+        unpin(id, item);
+    } else if (item.state == State::kDiscarded) {
+        destroy(id, item);
+    } else if (item.tail > 0 && item.tail_cut) {
+        return_tail(id, item);
+    }
+}
+
+template <typename Work, typename Then>
+void Warehouse::step(core::ExtentId id, Lane& lane, Work work, Then then) {
+    items_.at(id).busy = true;
+    lane.run(std::move(work), [this, id, then = std::move(then)](auto result) {
+        Item& item = items_.at(id);
+        item.busy = false;
+        then(item, std::move(result));
+        advance(id);
+    });
+}
+
+void Warehouse::trim(core::ExtentId id, Item& item) {
+    step(
+        id, lanes(item).urgent,
+        [extent = item.goods.extent, bytes = item.bytes] { return extent->truncate(bytes); },
+        [](Item& trimmed, const Status& status) {
+            trimmed.tail_cut = static_cast<bool>(status);
+            count_down(trimmed.trimming, status);
+        });
+}
+
+void Warehouse::unpin(core::ExtentId id, Item& item) {
+    step(
+        id, site_.workers.cuda,
+        [pinner = item.goods.pinner, extent = item.goods.extent] {
+            return pinner->unpin(extent->data());
+        },
+        [this](Item& unpinned, const Status& status) {
+            if (!status) throttle_.warning(concat("cannot unregister: ", status.error().message));
+            unpinned.goods.pinner = nullptr;
+        });
+}
+
+void Warehouse::return_tail(core::ExtentId id, Item& item) {
+    step(
+        id, lanes(item).reclaim,
+        [extent = item.goods.extent, supply = site_.depots[item.pool].supply, bytes = item.bytes,
+         tail = item.tail] {
+            const uint64_t reserved = supply->reserve(tail);
+            extent->unmap_beyond(bytes);
+            return reserved;
+        },
+        [this](Item& shorter, uint64_t reserved) {
+            site_.pool(shorter.pool).returned(std::exchange(shorter.tail, 0), reserved);
+        });
+}
+
+void Warehouse::destroy(core::ExtentId id, Item& item) {
+    const uint64_t bytes = item.bytes + item.tail;
+    step(
+        id, lanes(item).reclaim,
+        [extent = item.goods.extent, supply = site_.depots[item.pool].supply, bytes] {
+            // Truncating first frees the pages whoever has the fd, and makes the munmap quick.
+            Status status;
+            for (int attempt = 0; extent && attempt < 3; ++attempt) {
+                if ((status = extent->truncate(0))) break;
+            }
+            if (extent && !status) extent->close();
+            const uint64_t reserved = supply->reserve(bytes);
+            if (extent) extent->close();
+            return std::pair(reserved, status);
+        },
+        [this, id, bytes](Item& gone, const std::pair<uint64_t, Status>& result) {
+            const auto& [reserved, status] = result;
+            if (!status) throttle_.warning(status.error().message);
+            site_.pool(gone.pool).returned(bytes, reserved);
+            site_.ledger.erase_extent(id);
+            if (const auto slot = gone.goods.slot) {
+                site_.workers.notify.submit([this, slot] { site_.store.remove(*slot); });
+            }
+            auto discarding = std::move(gone.discarding);
+            items_.erase(id);
+            count_down(discarding, status);
+        });
+}
+
+void Warehouse::follow_cuda() {
+    to_pin_.clear();
+    for (const auto& [id, item] : items_) {
+        if (item.state != State::kStock) continue;
+        if (!item.goods.pinner) to_pin_.push_back(id);
+        advance(id);
+    }
+    pin_next();
+}
+
+// One at a time, so that a grant finds at most one extent busy.
+void Warehouse::pin_next() {
+    while (!pinning_ && !to_pin_.empty()) {
+        const core::ExtentId id = to_pin_.back();
+        to_pin_.pop_back();
+        const auto it = items_.find(id);
+        if (it == items_.end() || it->second.busy || it->second.goods.pinner) continue;
+        const Pinner pinner = wanted_pinner(it->second);
+        if (!pinner) continue;
+        pinning_ = true;
+        step(
+            id, site_.workers.cuda,
+            [pinner, extent = it->second.goods.extent, bytes = it->second.bytes] {
+                return pinner->pin(extent->data(), bytes);
+            },
+            [this, pinner](Item& item, const Status& status) {
+                if (status) {
+                    item.goods.pinner = pinner;
+                } else {
+                    throttle_.warning(concat("stock stays unregistered: ", status.error().message));
+                }
+                pinning_ = false;
+                pin_next();
+            });
+    }
+}
+
+Warehouse::Totals Warehouse::totals(core::PoolId pool) const {
+    Totals totals;
+    for (const auto& [id, item] : items_) {
+        if (item.pool != pool) continue;
+        if (item.goods.pinner) totals.registered_bytes += item.bytes;
+        if (item.state == State::kStock && !item.goods.extent->locked()) ++totals.unlocked_extents;
+    }
+    return totals;
+}
+
+std::pair<uint64_t, uint64_t> Warehouse::count_stored() const {
+    std::pair<uint64_t, uint64_t> counts;
+    for (const auto& [id, item] : items_) {
+        if (item.goods.extent) ++(item.goods.slot ? counts.first : counts.second);
+    }
+    return counts;
+}
+
+}  // namespace pinmem::service

@@ -1,0 +1,54 @@
+#include "daemon/service/workers.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "daemon/log.hpp"
+#include "daemon/memory/numa.hpp"
+
+namespace pinmem::service {
+namespace {
+
+void bind_to(int node) {
+    if (const Status status = memory::bind_thread(node); !status) {
+        log::warning("{}; this node's pools may hold other nodes' pages", status.error().message);
+    }
+}
+
+// When such a thread wakes, it does not push a client or the event loop off their CPU.
+void bind_in_background(int node) {
+    bind_to(node);
+    const sched_param none{};
+    sched_setscheduler(0, SCHED_BATCH, &none);
+}
+
+}  // namespace
+
+NodeLanes::NodeLanes(Reactor& reactor, int node, unsigned configured_fillers)
+    : fillers(configured_fillers > 0 ? configured_fillers
+                                     : std::clamp(memory::node_cpus(node) / 2, 1U, 4U)),
+      fill(reactor, concat("fill", node), fillers, [node] { bind_in_background(node); }),
+      urgent(reactor, concat("urgent", node), 4, [node] { bind_to(node); }),
+      reclaim(reactor, concat("reclaim", node), 8, [node] { bind_in_background(node); }) {}
+
+Workers::Workers(Reactor& reactor, unsigned fillers)
+    : cuda(reactor, "cuda", 1),
+      resize(reactor, "resize", 1),
+      notify(reactor, "notify", 1),
+      chores(reactor, "chores", 4),
+      reactor_(reactor),
+      fillers_(fillers) {}
+
+NodeLanes& Workers::on(int node) {
+    return nodes_.try_emplace(node, reactor_, node, fillers_).first->second;
+}
+
+void Workers::stop() {
+    for (auto& [node, lanes] : nodes_) {
+        for (Lane* lane : {&lanes.fill, &lanes.urgent, &lanes.reclaim}) lane->stop();
+    }
+    for (Lane* lane : {&resize, &chores, &cuda, &notify}) lane->stop();
+}
+
+}  // namespace pinmem::service

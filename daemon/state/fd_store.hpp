@@ -1,0 +1,57 @@
+// systemd's fd store, which keeps extents alive through a restart. Safe on any thread. Adding and
+// removing can block on systemd, so they are for workers.
+//
+// systemd drops what exceeds its limit without a word, and loses the whole store if the names
+// exceed 128 KiB together. So the daemon counts for itself, and names are short, reused numbers.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/fd.hpp"
+
+namespace pinmem::state {
+
+using Slot = uint32_t;
+
+// This many names of up to six characters and a colon stay under 128 KiB.
+inline constexpr uint32_t kMostSlots = 16384;
+
+struct StoredFd {
+    Fd fd;
+    std::string name;
+};
+
+// What systemd passed at start. Call it before there are threads: it changes the environment.
+struct Inheritance {
+    Fd listener;
+    std::vector<StoredFd> stored;
+};
+Inheritance take_inheritance();
+
+// FileDescriptorStoreMax, as far as the names allow; 0 outside systemd. May ask the bus and block.
+uint32_t find_store_limit();
+
+class FdStore {
+public:
+    explicit FdStore(uint32_t limit);
+
+    uint32_t limit() const { return limit_; }
+    // Takes over an fd that came back from the store under `name`.
+    std::optional<Slot> inherit(const std::string& name);
+    // Nothing if there is no store, or if it is full, which is logged.
+    std::optional<Slot> add(int fd);
+    void remove(Slot slot);
+    static void remove(const std::string& name);
+
+private:
+    const uint32_t limit_;
+    std::mutex mutex_;
+    std::vector<bool> taken_;
+    uint32_t count_ = 0;
+    bool warned_ = false;
+};
+
+}  // namespace pinmem::state

@@ -1,0 +1,149 @@
+#include "daemon/state/ledger.hpp"
+
+#include <cerrno>
+#include <cstdio>
+
+#include "common/files.hpp"
+#include "daemon/boot.hpp"
+#include "daemon/log.hpp"
+
+namespace pinmem::state {
+namespace {
+
+// Lease ids are set aside in blocks, so that a grant writes one record.
+constexpr uint64_t kIdBlock = 1000;
+
+int64_t nanoseconds(core::Time time) {
+    return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
+core::Time time_from(int64_t nanoseconds) {
+    return core::Time(std::chrono::nanoseconds(nanoseconds));
+}
+
+LeaseRecord record_of(const core::Lease& lease) {
+    LeaseRecord record{.requested = lease.requested,
+                       .created = nanoseconds(lease.created),
+                       .released = lease.released};
+    if (lease.owner) {
+        const core::Identity& who = lease.owner->identity;
+        record.owner.push_back({who.pid, who.start_time, who.uid, who.gid, who.groups, who.cgroup,
+                                who.command, who.user});
+    }
+    if (const auto& naming = lease.naming) {
+        record.naming.push_back({naming->name, naming->mode, naming->persistent,
+                                 static_cast<uint64_t>(naming->ttl.count()), naming->linked,
+                                 naming->published, nanoseconds(naming->published_at),
+                                 naming->metadata});
+    }
+    record.pieces.reserve(lease.pieces.size());
+    for (const core::Piece& piece : lease.pieces) record.pieces.push_back({piece.extent, piece.bytes});
+    return record;
+}
+
+}  // namespace
+
+Snapshot read_ledger(const std::string& path) {
+    const auto file = read_file(path, 4 * kGiB);
+    if (!file && file.error().code == ENOENT) return {};
+    auto snapshot = file ? parse_ledger(*file) : Result<Snapshot>(file.error());
+    if (snapshot) return snapshot->head.boot == boot_id() ? std::move(*snapshot) : Snapshot{};
+
+    const std::string rejected = path + ".rejected";
+    const bool kept = std::rename(path.c_str(), rejected.c_str()) == 0;
+    log::error(
+        "the ledger {} is {} and is not trusted: {}. No earlier extent will be handed out, running "
+        "clients keep their memory uncharged, and names and run-time settings are lost{}",
+        path, snapshot.error().code == ENOTSUP ? "from a newer pinmemd" : "damaged",
+        snapshot.error().message, kept ? concat(" (the file is kept as ", rejected, ")") : "");
+    return {};
+}
+
+core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& accounts) {
+    core::Lease lease{.id = id,
+                      .requested = record.requested,
+                      .created = time_from(record.created),
+                      .released = record.released};
+    for (const OwnerRecord& who : record.owner) {
+        lease.owner = accounts.owner({who.pid, who.start_time, who.uid, who.gid, who.groups,
+                                      who.cgroup, who.command, who.user});
+    }
+    for (const NamingRecord& naming : record.naming) {
+        lease.naming = {naming.name,
+                        naming.mode,
+                        naming.persistent,
+                        core::Milliseconds(naming.ttl_ms),
+                        naming.linked,
+                        naming.published,
+                        time_from(naming.published_at),
+                        naming.metadata};
+    }
+    return lease;
+}
+
+Ledger::Ledger(Reactor& reactor, std::string path)
+    : journal_(std::move(path)), head_{boot_id()}, retry_(reactor, [this] {
+          note(journal_.rewrite());
+          if (!journal_.is_open()) return;
+          fault_.clear();
+          log::info("the ledger is being written again");
+      }) {}
+
+template <typename Record>
+void Ledger::put(uint64_t id, const Record& record) {
+    std::string value;
+    value.reserve(256);
+    protocol::Writer write(value);
+    Record::fields(record, write);
+    journal_.put({Record::kKind, id}, std::move(value));
+}
+
+void Ledger::note(const Status& status) {
+    if (status) return;
+    if (fault_.empty()) {
+        log::error("{}; until the ledger can be written, a restart would forget who holds what",
+                   status.error().message);
+    }
+    fault_ = status.error().message;
+    retry_.start(std::chrono::seconds(1));
+}
+
+void Ledger::start(uint64_t next_lease) {
+    head_.next_lease = std::max(head_.next_lease, next_lease);
+    put(0, head_);
+    note(journal_.rewrite());
+}
+
+void Ledger::put_extent(core::ExtentId id, const ExtentRecord& record) {
+    put(id, record);
+    note(journal_.commit());
+}
+
+void Ledger::erase_extent(core::ExtentId id) {
+    journal_.erase({ExtentRecord::kKind, id});
+    note(journal_.commit());
+}
+
+void Ledger::put_lease(const core::Lease& lease) {
+    if (lease.id >= head_.next_lease) {
+        head_.next_lease = round_up(lease.id + 1, kIdBlock);
+        put(0, head_);
+    }
+    put(lease.id, record_of(lease));
+    note(journal_.commit());
+}
+
+void Ledger::erase_lease(core::LeaseId id, const std::vector<core::Piece>& pieces,
+                         const std::map<core::ExtentId, ExtentRecord>& revoked) {
+    journal_.erase({LeaseRecord::kKind, id});
+    for (const core::Piece& piece : pieces) journal_.erase({ExtentRecord::kKind, piece.extent});
+    for (const auto& [extent, record] : revoked) put(extent, record);
+    note(journal_.commit());
+}
+
+void Ledger::put_overrides(const OverridesRecord& record) {
+    put(0, record);
+    note(journal_.commit());
+}
+
+}  // namespace pinmem::state
