@@ -12,7 +12,7 @@ Lane::Lane(Reactor& reactor, std::string name, unsigned max_threads, std::functi
       max_threads_(max_threads),
       prepare_(std::move(prepare)) {
     // The first thread starts now, so that a later failure to start one loses no job.
-    threads_.emplace_back([this] { work(); });
+    threads_.emplace_back([this] { serve(); });
 }
 
 void Lane::submit(std::function<void()> job) {
@@ -22,7 +22,7 @@ void Lane::submit(std::function<void()> job) {
         jobs_.push_back(std::move(job));
         if (busy_ + jobs_.size() > threads_.size() && threads_.size() < max_threads_) {
             try {
-                threads_.emplace_back([this] { work(); });
+                threads_.emplace_back([this] { serve(); });
             } catch (const std::system_error&) {
                 max_threads_ = static_cast<unsigned>(threads_.size());
             }
@@ -42,7 +42,7 @@ void Lane::stop() {
     jobs_.clear();
 }
 
-void Lane::work() {
+void Lane::serve() {
     pthread_setname_np(pthread_self(), name_.substr(0, 15).c_str());
     if (prepare_) prepare_();
     std::unique_lock lock(mutex_);

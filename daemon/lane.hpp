@@ -43,7 +43,7 @@ public:
     void stop();
 
 private:
-    void work();
+    void serve();
 
     Reactor& reactor_;
     std::string name_;

@@ -33,12 +33,14 @@ int main(int argc, char** argv) {
     bool check_only = false;
     bool release_only = false;
 
-    CLI::App app("Pins host memory ahead of time, and hands it to clients under quotas.", "pinmemd");
+    CLI::App app("Pins host memory ahead of time, and hands it to clients under quotas.",
+                 "pinmemd");
     app.set_version_flag("--version", "pinmemd " PINMEM_VERSION);
     app.add_option("--config", options.config_path, "The configuration")
         ->type_name("FILE")
         ->capture_default_str();
-    app.add_option("--socket", options.socket_path, "Where to listen, unless systemd passes a socket")
+    app.add_option("--socket", options.socket_path,
+                   "Where to listen, unless systemd passes a socket")
         ->type_name("PATH")
         ->capture_default_str();
     auto* checking = app.add_flag("--check-config", check_only,

@@ -32,7 +32,8 @@ Error forbidden(const Lease& lease, const Naming& naming, bool write) {
     const uint32_t mode = naming.mode;
     return fail(EACCES, quoted(naming.name), " belongs to uid ", lease.owner->identity.uid,
                 " and gid ", lease.owner->identity.gid, ", and its mode 0", mode >> 6U,
-                (mode >> 3U) & 7U, mode & 7U, " does not let you ", write ? "write" : "read", " it");
+                (mode >> 3U) & 7U, mode & 7U, " does not let you ", write ? "write" : "read",
+                " it");
 }
 
 }  // namespace
@@ -95,7 +96,8 @@ bool Names::consider_acquire(Waiter& waiter, Time now, std::vector<Outcome>& out
             outcomes);
     }
     if (request.exclusive) {
-        return refuse(request, {fail(EEXIST, quoted(name), " exists (open it, or remove it first)")},
+        return refuse(request,
+                      {fail(EEXIST, quoted(name), " exists (open it, or remove it first)")},
                       outcomes);
     }
     if (lease->requested != request.bytes) {

@@ -25,10 +25,10 @@ Error no_such_pool(const std::vector<Pool>& pools, const Placement& placement) {
         return fail(ENOSPC, "out of pinned memory: every pool has size 0 (see pinmemctl status)");
     }
     const bool one_node = placement.strict && !placement.spread && placement.node >= 0;
-    return fail(ENODEV, "there is no pool",
-                placement.page_size != 0 ? concat(" of ", format_size(placement.page_size), " pages")
-                                         : "",
-                one_node ? concat(" on node ", placement.node) : "", " (there are ", offered, ")");
+    return fail(
+        ENODEV, "there is no pool",
+        placement.page_size != 0 ? concat(" of ", format_size(placement.page_size), " pages") : "",
+        one_node ? concat(" on node ", placement.node) : "", " (there are ", offered, ")");
 }
 
 }  // namespace
@@ -92,7 +92,8 @@ Plan make_plan(const std::vector<Pool>& pools, const Route& route, const Placeme
         }
         const uint64_t pages = route.bytes / route.unit;
         for (size_t i = 0; i < nodes.size(); ++i) {
-            uint64_t part = (pages / nodes.size() + (i < pages % nodes.size() ? 1 : 0)) * route.unit;
+            uint64_t part =
+                (pages / nodes.size() + (i < pages % nodes.size() ? 1 : 0)) * route.unit;
             for (Share& share : plan.shares) {
                 if (pools[share.pool].node() == nodes[i]) part -= draw(share, part);
             }
@@ -101,7 +102,8 @@ Plan make_plan(const std::vector<Pool>& pools, const Route& route, const Placeme
     }
     if (!placement.spread || !placement.strict) {
         for (Share& share : plan.shares) {
-            const bool elsewhere = placement.node >= 0 && pools[share.pool].node() != placement.node;
+            const bool elsewhere =
+                placement.node >= 0 && pools[share.pool].node() != placement.node;
             if (draw(share, left) > 0 && elsewhere) plan.remote = true;
         }
     }

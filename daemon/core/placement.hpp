@@ -39,8 +39,8 @@ using Room = std::function<uint64_t(PoolId)>;
 
 // The best first: the largest pages that waste nothing, then by rising waste. Pages that waste over
 // an eighth more than smaller ones count only if those could never serve the request. Routes that
-// could never serve it are left out, unless all are: then the first remains, to explain the refusal.
-// Fails with ENODEV if no pool has the page size or the strict node.
+// could never serve it are left out, unless all are: then the first remains, to explain the
+// refusal. Fails with ENODEV if no pool has the page size or the strict node.
 Result<std::vector<Route>> find_routes(const std::vector<Pool>& pools, uint64_t bytes,
                                        const Placement& placement, const Distance& distance);
 

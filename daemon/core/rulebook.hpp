@@ -37,7 +37,9 @@ public:
     bool unset(const AccountKey& key) { return runtime_.erase(key) > 0; }
 
     Match find(const AccountKey& account, uint64_t total_bytes) const;
-    bool states(const AccountKey& key) const { return runtime_.contains(key) || file_.contains(key); }
+    bool states(const AccountKey& key) const {
+        return runtime_.contains(key) || file_.contains(key);
+    }
     const Rules& runtime() const { return runtime_; }
     // The file's rules, with the run-time ones laid over them.
     std::vector<QuotaRule> effective() const;

@@ -57,8 +57,8 @@ Status add_persistent(uint64_t page_size, int node, int64_t pages) {
 
 // Keeps two daemons from changing the count at once. Anybody can lock the file, so not for ever.
 Fd lock_counter(uint64_t page_size) {
-    Fd file(open(counter_path(page_size, kWholeMachine, "nr_hugepages").c_str(),
-                 O_RDONLY | O_CLOEXEC));
+    Fd file(
+        open(counter_path(page_size, kWholeMachine, "nr_hugepages").c_str(), O_RDONLY | O_CLOEXEC));
     const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(20);
     while (file && flock(file.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
            std::chrono::steady_clock::now() < give_up) {
@@ -97,9 +97,10 @@ KernelPools::KernelPools(std::string path) : path_(std::move(path)) {
     std::string boot;
     words >> format >> boot;
     if (format != kFormat) {
-        log::warning("{} is damaged or of a newer format, so hugepages that an earlier pinmemd "
-                     "added will not be given back",
-                     path_);
+        log::warning(
+            "{} is damaged or of a newer format, so hugepages that an earlier pinmemd "
+            "added will not be given back",
+            path_);
         return;
     }
     Key key;
@@ -127,7 +128,8 @@ Status KernelPools::save() const {
         if (entry.added == 0 && entry.before < 0) continue;
         lines += concat(key.first, " ", key.second, " ", entry.added, " ", entry.before, "\n");
     }
-    if (!lines.empty()) return replace_file(path_, concat(kFormat, " ", boot_id(), "\n", lines), 0600);
+    if (!lines.empty())
+        return replace_file(path_, concat(kFormat, " ", boot_id(), "\n", lines), 0600);
     if (unlink(path_.c_str()) < 0 && errno != ENOENT) {
         return system_error(errno, "cannot remove ", path_);
     }

@@ -1,5 +1,6 @@
-// Keeps refills out of the way of hand-outs. Zeroing a hugepage holds a kernel mutex that a client's
-// MAP_POPULATE needs too, so refills go a page at a time and pause while a client is mapping.
+// Keeps refills out of the way of hand-outs. Zeroing a hugepage holds a kernel mutex that a
+// client's MAP_POPULATE needs too, so refills go a page at a time and pause while a client is
+// mapping.
 #pragma once
 
 #include <algorithm>

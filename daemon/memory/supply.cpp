@@ -90,7 +90,8 @@ uint64_t Supply::reserve(uint64_t bytes) {
     // With several nodes the kernel would grant it against another node's pages.
     if (nodes().size() == 1 && reserve_exactly(bytes)) return bytes;
     const uint64_t unit = material_.unit;
-    const uint64_t part = std::min(bytes, unclaimed_hugepages(unit, node_, reserved_ / unit) * unit);
+    const uint64_t part =
+        std::min(bytes, unclaimed_hugepages(unit, node_, reserved_ / unit) * unit);
     return reserve_exactly(part) ? part : 0;
 }
 

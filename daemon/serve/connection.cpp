@@ -20,7 +20,8 @@ std::string failure_packet(uint64_t request, const Error& error) {
                             protocol::Failure{static_cast<uint32_t>(error.code), error.message});
 }
 
-Connection::Connection(Reactor& reactor, uint64_t id, Fd socket, std::shared_ptr<core::Account> user)
+Connection::Connection(Reactor& reactor, uint64_t id, Fd socket,
+                       std::shared_ptr<core::Account> user)
     : reactor_(reactor),
       id_(id),
       socket_(std::move(socket)),
@@ -30,13 +31,14 @@ Connection::Connection(Reactor& reactor, uint64_t id, Fd socket, std::shared_ptr
 void Connection::start(std::shared_ptr<const core::Owner> owner, std::function<void()> readable) {
     owner_ = std::move(owner);
     process_ticket_ = core::Ticket(owner_->process(), core::Resource::kConnections, 1);
-    watch_ = reactor_.watch(socket(), POLLIN, [this, readable = std::move(readable)](uint32_t events) {
-        if ((events & POLLOUT) != 0) {
-            reactor_.change(watch_, POLLIN);
-            flush();
-        }
-        if (events != POLLOUT) readable();
-    });
+    watch_ =
+        reactor_.watch(socket(), POLLIN, [this, readable = std::move(readable)](uint32_t events) {
+            if ((events & POLLOUT) != 0) {
+                reactor_.change(watch_, POLLIN);
+                flush();
+            }
+            if (events != POLLOUT) readable();
+        });
 }
 
 void Connection::stop() {

@@ -16,7 +16,8 @@ Result<std::vector<uint32_t>> peer_groups(int socket) {
     for (;;) {
         auto bytes = static_cast<socklen_t>(groups.size() * sizeof(uint32_t));
         const int result = getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &bytes);
-        if (result < 0 && errno != ERANGE) return system_error(errno, "cannot read a peer's groups");
+        if (result < 0 && errno != ERANGE)
+            return system_error(errno, "cannot read a peer's groups");
         groups.resize(bytes / sizeof(uint32_t));
         if (result == 0) return groups;
     }

@@ -30,11 +30,12 @@ public:
         // epoll_pwait2 would do, but the seccomp profiles that forbid io_uring often forbid it too.
         int milliseconds = -1;
         if (timeout) {
-            milliseconds = static_cast<int>(std::min<int64_t>(timeout->count() / 1'000'000, 60'000));
+            milliseconds =
+                static_cast<int>(std::min<int64_t>(timeout->count() / 1'000'000, 60'000));
             if (milliseconds == 0 && timeout->count() > 0) wait_readable(epoll_.get(), timeout);
         }
-        const int count =
-            epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()), milliseconds);
+        const int count = epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
+                                     milliseconds);
         for (int i = 0; i < count; ++i) ready.push_back({events_[i].data.u64, events_[i].events});
     }
 

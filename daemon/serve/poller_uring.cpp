@@ -72,7 +72,8 @@ public:
             // What could not be submitted is tried again soon.
             sleep(io_uring_sq_ready(&ring_) > 0 ? std::chrono::milliseconds(1) : timeout);
         } else {
-            // Or a client that is always ready would keep the others' completions from being posted.
+            // Or a client that is always ready would keep the others' completions from being
+            // posted.
             io_uring_get_events(&ring_);
         }
         unsigned head = 0;
@@ -93,7 +94,9 @@ private:
         bool armed = false;
     };
 
-    static uint64_t tag(uint64_t id, const Watch& watch) { return id << kSerialBits | watch.serial; }
+    static uint64_t tag(uint64_t id, const Watch& watch) {
+        return id << kSerialBits | watch.serial;
+    }
 
     io_uring_sqe* next_entry() {
         io_uring_sqe* entry = nullptr;
@@ -132,7 +135,8 @@ private:
         }
         const int64_t nanoseconds = timeout ? timeout->count() : 0;
         const __kernel_timespec limit{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-        const io_uring_getevents_arg argument{.ts = timeout ? reinterpret_cast<uint64_t>(&limit) : 0};
+        const io_uring_getevents_arg argument{.ts =
+                                                  timeout ? reinterpret_cast<uint64_t>(&limit) : 0};
         syscall(SYS_io_uring_enter, ring_.ring_fd, 0, 1,
                 IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG | kEnterNoIowait, &argument,
                 sizeof(argument));
@@ -141,7 +145,8 @@ private:
     void collect(const io_uring_cqe& completion, std::vector<Event>& ready) {
         const uint64_t id = completion.user_data >> kSerialBits;
         const auto it = watches_.find(id);
-        if (it == watches_.end() || !it->second.armed || tag(id, it->second) != completion.user_data) {
+        if (it == watches_.end() || !it->second.armed ||
+            tag(id, it->second) != completion.user_data) {
             return;
         }
         it->second.armed = false;

@@ -106,9 +106,8 @@ void Server::accept() {
     if (refusal) {
         handler_.turned_away(*identity, *refusal);
         connection->abort(refusal->error);
-        closer_.submit([socket = std::make_shared<Fd>(connection->take_socket())] {
-            drain(socket->get());
-        });
+        closer_.submit(
+            [socket = std::make_shared<Fd>(connection->take_socket())] { drain(socket->get()); });
         return;
     }
     connections_.emplace(id, std::move(connection));
@@ -143,7 +142,8 @@ void Server::identified(uint64_t id, Result<core::Identity> identity) {
         return;
     }
     user_names_[identity->uid] = identity->user;
-    connection.start(accounts_.owner(std::move(*identity)), [this, &connection] { read(connection); });
+    connection.start(accounts_.owner(std::move(*identity)),
+                     [this, &connection] { read(connection); });
 }
 
 // One message for each turn of the loop, so that a client that floods gets no more than its share.
@@ -176,7 +176,8 @@ Status Server::process(Connection& connection, const protocol::Packet& packet) {
 void Server::close(Connection& connection, std::vector<Fd> litter) {
     const auto& reason = connection.aborted();
     if (reason && reason->code != EPIPE && reason->code != ECONNRESET && reason->code != ESRCH) {
-        const core::Identity who = connection.owner() ? connection.owner()->identity : core::Identity{};
+        const core::Identity who =
+            connection.owner() ? connection.owner()->identity : core::Identity{};
         throttle_.warning(concat("disconnected pid ", who.pid, " (", who.command, ") of user ",
                                  connection.user()->name, ": ", reason->message));
     }

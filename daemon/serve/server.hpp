@@ -56,7 +56,8 @@ private:
     uint64_t next_id_ = 1;
     std::unordered_map<uint64_t, std::shared_ptr<Connection>> connections_;
     std::unordered_map<uint32_t, std::string> user_names_;
-    // Closing our end does not take unread fds back, so such a connection stays on its user's count.
+    // Closing our end does not take unread fds back, so such a connection stays on its user's
+    // count.
     std::vector<std::shared_ptr<Connection>> lingering_;
     Timer linger_;
     protocol::PacketBuffer buffer_{};

@@ -86,7 +86,9 @@ void Control::revoke(const std::string& kind, const std::string& name, admin::Re
     }
     const bool persistent_too = kind == "user" || kind == "cgroup-all";
     site_.workers.chores.run(
-        [account = kind.substr(0, kind.find('-')), name] { return config::resolve_account(account, name); },
+        [account = kind.substr(0, kind.find('-')), name] {
+            return config::resolve_account(account, name);
+        },
         [this, persistent_too, done = std::move(done)](const Result<core::QuotaRule>& rule) {
             if (!rule) return done(rule.error());
             if (rule->key == core::kDefaultKey) {
@@ -95,7 +97,8 @@ void Control::revoke(const std::string& kind, const std::string& name, admin::Re
             revoke_matching(
                 [&](const core::Lease& lease) {
                     const bool kept = lease.naming && lease.naming->kept();
-                    return lease.owner && (persistent_too || !kept) && covers(*rule, lease.owner->identity);
+                    return lease.owner && (persistent_too || !kept) &&
+                           covers(*rule, lease.owner->identity);
                 },
                 done);
         });
@@ -103,7 +106,9 @@ void Control::revoke(const std::string& kind, const std::string& name, admin::Re
 
 void Control::revoke_slice(const std::string& name, admin::RevokeDone done) {
     const auto id = number_in<core::LeaseId>(name);
-    if (!id) return done(fail(EINVAL, "\"", printable(name), "\" is not a slice's id (see pinmemctl list)"));
+    if (!id)
+        return done(
+            fail(EINVAL, "\"", printable(name), "\" is not a slice's id (see pinmemctl list)"));
     if (site_.books.broker.find(*id) == nullptr) {
         return done(fail(ENOENT, "there is no slice ", *id, " (see pinmemctl list)"));
     }
@@ -134,7 +139,8 @@ void Control::revoke_matching(const Matcher& matches, admin::RevokeDone done) {
     }
     if (ids.empty()) return done(revoked);
 
-    const auto progress = std::make_shared<std::pair<size_t, Result<admin::Revoked>>>(ids.size(), revoked);
+    const auto progress =
+        std::make_shared<std::pair<size_t, Result<admin::Revoked>>>(ids.size(), revoked);
     for (const core::LeaseId id : ids) {
         reaper_.revoke(id, [progress, done](const Status& status) {
             if (!status) progress->second = status.error();

@@ -7,7 +7,8 @@
 namespace pinmem::service {
 
 bool Cuda::wanted_by(const std::vector<config::Pool>& pools) {
-    return std::ranges::any_of(pools, [](const auto& p) { return p.cuda != config::CudaMode::kOff; });
+    return std::ranges::any_of(pools,
+                               [](const auto& p) { return p.cuda != config::CudaMode::kOff; });
 }
 
 Result<Cuda::Attempt> Cuda::attempt(const std::vector<config::Pool>& pools) {

@@ -88,7 +88,8 @@ serve::Parcel Delivery::next() {
         parts_.site.tally.handed_out(now - arrived_);
         if (grant.backing != Backing::kHugetlb) ++parts_.site.tally.counters.fallback_grants;
     } else {
-        parcel.packet = protocol::encode(caller_.request, protocol::Batch{std::move(extents)}, count);
+        parcel.packet =
+            protocol::encode(caller_.request, protocol::Batch{std::move(extents)}, count);
     }
     next_piece_ += count;
     finished_ = next_piece_ == lease->pieces.size();

@@ -10,7 +10,8 @@ uint64_t ttl_left_ms(const core::Naming& naming, Clock::time_point now) {
 }
 
 uint64_t age_ms(const core::Lease& lease, Clock::time_point now) {
-    return std::max<int64_t>(std::chrono::floor<core::Milliseconds>(now - lease.created).count(), 0);
+    return std::max<int64_t>(std::chrono::floor<core::Milliseconds>(now - lease.created).count(),
+                             0);
 }
 
 Desk::Desk(Site& site, Warehouse& warehouse, Reaper& reaper, Fd listener)
@@ -70,13 +71,14 @@ void Desk::grant(const core::Outcome& outcome, Clock::time_point now) {
     if (lease == nullptr) {
         return refuse(outcome.request, {fail(ENOENT, "the slice ended while it was being opened")});
     }
-    if (!outcome.created) return send(std::make_unique<Delivery>(parts_, outcome, next_holder_++), {});
+    if (!outcome.created)
+        return send(std::make_unique<Delivery>(parts_, outcome, next_holder_++), {});
 
     // Before any fd goes out, or a restart could take the extents for stock.
     site_.ledger.put_lease(*lease);
     site_.last_activity = now;
-    log::debug("lease {}: {} in {} extents for pid {}", lease->id, lease->bytes, lease->pieces.size(),
-               lease->owner->identity.pid);
+    log::debug("lease {}: {} in {} extents for pid {}", lease->id, lease->bytes,
+               lease->pieces.size(), lease->owner->identity.pid);
     const core::LeaseId id = lease->id;
     trimming_[id] = std::make_unique<Delivery>(parts_, outcome, memory::kCreator);
     warehouse_.lease(lease->pieces, [this, id](const Status& trimmed) {
@@ -98,10 +100,10 @@ void Desk::refuse(const core::Request& request, const core::Refusal& refusal) {
     if (refusal.requested > 0 && refusal.account != process) ++process->refusals;
     site_.tally.refused(request.owner->identity, refusal);
     if (Connection* connection = server_.find(request.caller.connection)) {
-        connection->reply(request.caller.request,
-                          protocol::Failure{static_cast<uint32_t>(refusal.error.code),
-                                            refusal.error.message, refusal.requested, refusal.used,
-                                            refusal.limit});
+        connection->reply(
+            request.caller.request,
+            protocol::Failure{static_cast<uint32_t>(refusal.error.code), refusal.error.message,
+                              refusal.requested, refusal.used, refusal.limit});
     }
 }
 

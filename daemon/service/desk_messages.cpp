@@ -60,14 +60,14 @@ void Desk::turned_away(const core::Identity& who, const core::Refusal& refusal) 
 
 template <typename Message>
 void Desk::submit(Connection& connection, uint64_t request, const Message& message) {
-    core::Request asked{.caller = {connection.id(), request},
-                        .owner = connection.owner(),
-                        .arrived = Clock::now()};
+    core::Request asked{
+        .caller = {connection.id(), request}, .owner = connection.owner(), .arrived = Clock::now()};
     if (const Status status = read_request(message, asked); !status) {
         return connection.fail(request, status.error());
     }
     if (const auto& user = connection.user(); room_for_fds(user) == 0) {
-        return refuse(asked, site_.books.accounts.check(user, core::Resource::kUnreadFds, 1).value());
+        return refuse(asked,
+                      site_.books.accounts.check(user, core::Resource::kUnreadFds, 1).value());
     }
     site_.pacer.make_way(asked.arrived, 0);
     // A name must not seem to exist because its holders' exit has not been noticed yet.
@@ -106,11 +106,12 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::Cancel& 
 
 void Desk::on(Connection& connection, uint64_t request, const protocol::Publish& message) {
     if (message.metadata.size() > protocol::kMaxMetadataBytes) {
-        return connection.fail(request, fail(E2BIG, "metadata has at most ", protocol::kMaxMetadataBytes,
-                                             " bytes, and this has ", message.metadata.size()));
+        return connection.fail(request,
+                               fail(E2BIG, "metadata has at most ", protocol::kMaxMetadataBytes,
+                                    " bytes, and this has ", message.metadata.size()));
     }
-    const Status status =
-        site_.books.names.publish(*connection.owner(), message.lease, message.metadata, Clock::now());
+    const Status status = site_.books.names.publish(*connection.owner(), message.lease,
+                                                    message.metadata, Clock::now());
     if (!status) return connection.fail(request, status.error());
     site_.ledger.put_lease(*site_.books.broker.find(message.lease));
     connection.reply(request, protocol::Done{});
@@ -122,7 +123,8 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::Remove& 
     }
     reaper_.catch_up();
     const core::Owner& caller = *connection.owner();
-    const auto lease = site_.books.names.remove(caller, name_owner(message.owner, caller), message.name);
+    const auto lease =
+        site_.books.names.remove(caller, name_owner(message.owner, caller), message.name);
     if (!lease) return connection.fail(request, lease.error());
     name_unlinked(*lease);
     connection.reply(request, protocol::Done{});
@@ -134,7 +136,8 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::ListName
     const auto& leases = site_.books.broker.leases();
     const Clock::time_point now = Clock::now();
     protocol::Names reply;
-    for (auto it = leases.upper_bound(message.after_lease); it != leases.end() && !reply.more; ++it) {
+    for (auto it = leases.upper_bound(message.after_lease); it != leases.end() && !reply.more;
+         ++it) {
         const core::Lease& lease = it->second;
         if (!lease.naming || !lease.naming->linked) continue;
         const core::Identity& creator = lease.owner->identity;
@@ -154,11 +157,14 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::ListName
 void Desk::on(Connection& connection, uint64_t request, const protocol::GetStats& /*message*/) {
     const core::Owner& caller = *connection.owner();
     const admin::Bytes bytes = total_bytes(site_.books.broker);
-    protocol::Stats stats{bytes.capacity,         bytes.ready,         bytes.refilling,
-                          bytes.leased,           bytes.missing,       caller.process()->used,
-                          caller.process()->limit, caller.user()->used, caller.user()->limit};
+    protocol::Stats stats{bytes.capacity,          bytes.ready,
+                          bytes.refilling,         bytes.leased,
+                          bytes.missing,           caller.process()->used,
+                          caller.process()->limit, caller.user()->used,
+                          caller.user()->limit};
     for (const auto& account : caller.accounts) {
-        if (account->limit != kUnlimited) stats.headroom = std::min(stats.headroom, account->room());
+        if (account->limit != kUnlimited)
+            stats.headroom = std::min(stats.headroom, account->room());
     }
     for (const core::Pool& pool : site_.books.broker.pools()) {
         const bool smaller = stats.page_size == 0 || pool.unit() < stats.page_size;

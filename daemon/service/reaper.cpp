@@ -35,7 +35,8 @@ Reaper::Reaper(Site& site, Warehouse& warehouse)
                      errno_text(errno));
         return;
     }
-    inotify_watch_ = site.reactor.watch(inotify_.get(), POLLIN, [this](uint32_t) { read_events(); });
+    inotify_watch_ =
+        site.reactor.watch(inotify_.get(), POLLIN, [this](uint32_t) { read_events(); });
 }
 
 Reaper::~Reaper() {
@@ -129,7 +130,8 @@ bool Reaper::examine(core::LeaseId id) {
 void Reaper::examine(core::LeaseId id, std::function<void(bool)> done) {
     const bool ended = examine(id);
     if (ended || !detached_.contains(id)) return done(ended);
-    after_check_.emplace_back([this, id, done = std::move(done)] { done(!detached_.contains(id)); });
+    after_check_.emplace_back(
+        [this, id, done = std::move(done)] { done(!detached_.contains(id)); });
     check_.start({});
 }
 
@@ -160,7 +162,8 @@ bool Reaper::read_events() {
         inotify_event event{};
         for (ssize_t at = 0; at < count; at += static_cast<ssize_t>(sizeof(event) + event.len)) {
             std::memcpy(&event, &buffer.at(static_cast<size_t>(at)), sizeof(event));
-            if (const auto it = watched_.find(event.wd); it != watched_.end()) closed.insert(it->second);
+            if (const auto it = watched_.find(event.wd); it != watched_.end())
+                closed.insert(it->second);
             if ((event.mask & IN_Q_OVERFLOW) == 0) continue;
             for (const auto& [descriptor, id] : watched_) closed.insert(id);
         }
@@ -196,7 +199,8 @@ void Reaper::check_detached() {
     if (checking_) return;
     checking_ = true;
     site_.workers.chores.run(
-        memory::locked_files, [this, waiting = std::exchange(after_check_, {})](const auto& locked) {
+        memory::locked_files,
+        [this, waiting = std::exchange(after_check_, {})](const auto& locked) {
             checking_ = false;
             for (const core::LeaseId id : std::set(detached_)) {
                 const core::Lease& lease = *site_.books.broker.find(id);
@@ -205,8 +209,9 @@ void Reaper::check_detached() {
                     return locked->contains({record.device, record.inode});
                 };
                 // Where /proc/locks cannot be read, the lease lasts as long as its process.
-                const bool held = locked ? std::ranges::any_of(lease.pieces, is_locked)
-                                         : lease.owner && serve::process_exists(lease.owner->identity.pid);
+                const bool held =
+                    locked ? std::ranges::any_of(lease.pieces, is_locked)
+                           : lease.owner && serve::process_exists(lease.owner->identity.pid);
                 if (!held && !is_held(lease)) end(id, false);
             }
             for (const auto& done : waiting) done();

@@ -15,7 +15,8 @@ memory::Material material_of(const state::ExtentRecord& record) {
 }
 
 bool interchangeable(const state::ExtentRecord& record, memory::Material material) {
-    return record.unit == material.unit && material_of(record).is_hugetlb() == material.is_hugetlb();
+    return record.unit == material.unit &&
+           material_of(record).is_hugetlb() == material.is_hugetlb();
 }
 
 // The record that an extent would have had, as far as its fd tells.
@@ -26,7 +27,8 @@ state::ExtentRecord guess_record(const memory::Extent& extent) {
     int32_t node = 0;
     const size_t digits = pool.find_last_not_of("0123456789") + 1;
     std::from_chars(pool.data() + digits, pool.data() + pool.size(), node);
-    const uint64_t bytes = round_up(std::clamp(extent.initial_bytes(), unit, kLargestUnknown), unit);
+    const uint64_t bytes =
+        round_up(std::clamp(extent.initial_bytes(), unit, kLargestUnknown), unit);
     return {pool, node, backing, backing, unit, bytes, device, inode};
 }
 
@@ -131,12 +133,14 @@ void Recovery::sort_out_leases() {
             } else {
                 lease.detached = true;
                 if (!locked) locked = memory::locked_files();
-                is_held |= *locked ? (*locked)->contains({goods.record.device, goods.record.inode})
-                                   : lease.owner && serve::process_exists(lease.owner->identity.pid);
+                is_held |= *locked
+                               ? (*locked)->contains({goods.record.device, goods.record.inode})
+                               : lease.owner && serve::process_exists(lease.owner->identity.pid);
             }
             survivor.parts.push_back({std::move(goods), piece.bytes});
         }
-        if (lease.detached && lease.naming && std::exchange(lease.naming->linked, false)) ++lost_names_;
+        if (lease.detached && lease.naming && std::exchange(lease.naming->linked, false))
+            ++lost_names_;
         if (is_held || (lease.naming && lease.naming->kept())) {
             survivors_.push_back(std::move(survivor));
         } else {
@@ -192,9 +196,10 @@ uint64_t Recovery::held(const std::string& pool, memory::Material material) cons
 Status Recovery::open_pools() {
     for (const config::Pool& pool : resized(site_.config.pools, site_.pool_sizes)) {
         const std::string name = config::pool_name(pool.page_size, pool.node);
-        auto source = memory::open_source({name, pool.node, pool.page_size, pool.backing, pool.bytes,
-                                           [&](memory::Material m) { return held(name, m); }},
-                                          site_.kernel);
+        auto source =
+            memory::open_source({name, pool.node, pool.page_size, pool.backing, pool.bytes,
+                                 [&](memory::Material m) { return held(name, m); }},
+                                site_.kernel);
         if (!source) return source.error();
         const core::PoolId id = site_.add_depot(name, {pool, source->supply, source->fallback});
         site_.books.broker.set_target(id, pool.bytes);
@@ -265,17 +270,20 @@ void Recovery::enter_all() {
                   format_size(stock_bytes), dropped_);
     }
     if (detached > 0) {
-        log::warning("the fds of {} leases did not come back: they stay charged while they are "
-                     "mapped, and cannot be revoked",
-                     detached);
+        log::warning(
+            "the fds of {} leases did not come back: they stay charged while they are "
+            "mapped, and cannot be revoked",
+            detached);
     }
     if (lost_names_ > 0) log::warning("{} named slices were lost with their fds", lost_names_);
-    if (unknown > 0) log::warning("{} mapped extents have no record, and are charged to nobody", unknown);
+    if (unknown > 0)
+        log::warning("{} mapped extents have no record, and are charged to nobody", unknown);
 }
 
 }  // namespace
 
-Status recover(Site& site, Warehouse& warehouse, Reaper& reaper, std::vector<state::StoredFd> stored) {
+Status recover(Site& site, Warehouse& warehouse, Reaper& reaper,
+               std::vector<state::StoredFd> stored) {
     Recovery recovery(site, warehouse);
     recovery.restore_overrides();
     if (site.cuda_enabled) {

@@ -10,6 +10,7 @@
 namespace pinmem::service {
 
 // May take long, and runs before the event loop does. If it fails, the old ledger is untouched.
-Status recover(Site& site, Warehouse& warehouse, Reaper& reaper, std::vector<state::StoredFd> stored);
+Status recover(Site& site, Warehouse& warehouse, Reaper& reaper,
+               std::vector<state::StoredFd> stored);
 
 }  // namespace pinmem::service

@@ -27,7 +27,8 @@ Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
     if (chosen.empty()) {
         return fail(ENOENT, "there is no pool \"", printable(which), "\" (there are: ", names, ")");
     }
-    if (std::ranges::count(chosen, chosen[0].page_size, &config::Pool::page_size) != std::ssize(chosen)) {
+    if (std::ranges::count(chosen, chosen[0].page_size, &config::Pool::page_size) !=
+        std::ssize(chosen)) {
         return fail(EINVAL, "say which pool or page size to resize (there are: ", names, ")");
     }
     return chosen;
@@ -46,13 +47,15 @@ Status share_out(const std::vector<config::Pool>& pools, const std::string& text
                     format_size(page), " (a plain number is bytes; give a unit, as in 64G)");
     }
     for (size_t i = 0; i < pools.size(); ++i) {
-        sizes[name_of(pools[i])] = (pages / pools.size() + (i < pages % pools.size() ? 1 : 0)) * page;
+        sizes[name_of(pools[i])] =
+            (pages / pools.size() + (i < pages % pools.size() ? 1 : 0)) * page;
     }
     return {};
 }
 
 Error needs_restart(std::string_view what) {
-    return fail(EINVAL, what, " cannot change in a reload (restart pinmemd, which harms no client)");
+    return fail(EINVAL, what,
+                " cannot change in a reload (restart pinmemd, which harms no client)");
 }
 
 }  // namespace
@@ -80,7 +83,8 @@ void Resizer::set_pool_size(const std::string& pool, const std::optional<std::st
             const auto pools = select(settings.config.pools, pool);
             if (!pools) return finish(pools.error());
             for (const config::Pool& each : *pools) settings.pool_sizes.erase(name_of(each));
-            const Status status = amount ? share_out(*pools, *amount, settings.pool_sizes) : Status{};
+            const Status status =
+                amount ? share_out(*pools, *amount, settings.pool_sizes) : Status{};
             if (!status) return finish(status);
             apply(std::move(settings), std::move(finish));
         },
@@ -156,11 +160,13 @@ Status Resizer::grow(std::vector<Change>& changes, memory::KernelPools& kernel) 
                 {name_of(pool), pool.node, pool.page_size, pool.backing, pool.bytes}, kernel);
             if (source) it->source = std::move(*source);
             if (!source) status = source.error();
-            if (source && it->source.reserved < it->growth) status = fail(ENOMEM, it->source.fallback);
+            if (source && it->source.reserved < it->growth)
+                status = fail(ENOMEM, it->source.fallback);
         } else if (it->growth > 0) {
             const auto [reserved, shortfall] = it->source.supply->grow(it->growth, 0);
             it->source.reserved = reserved;
-            if (reserved < it->growth) status = fail(ENOMEM, "pool ", name_of(pool), " cannot grow: ", shortfall);
+            if (reserved < it->growth)
+                status = fail(ENOMEM, "pool ", name_of(pool), " cannot grow: ", shortfall);
         }
         if (status) continue;
         for (const Change& made : std::span(changes.begin(), it + 1)) {
@@ -189,7 +195,8 @@ void Resizer::apply(Settings settings, admin::Done done) {
                 if (!attempt) return attempt.error();
                 prepared.cuda = std::move(*attempt);
             }
-            if (const Status status = grow(prepared.changes, site_.kernel); !status) return status.error();
+            if (const Status status = grow(prepared.changes, site_.kernel); !status)
+                return status.error();
             return prepared;
         },
         [this, settings, planned = *changes, done = std::move(done)](Result<Prepared> prepared) {
@@ -209,14 +216,16 @@ void Resizer::commit(Settings settings, Prepared prepared, admin::Done done) {
             site_.depots[*change.id].leftover = true;
             change.id.reset();
         }
-        const core::PoolId id = change.id ? *change.id : site_.add_depot(name_of(change.pool), depot);
+        const core::PoolId id =
+            change.id ? *change.id : site_.add_depot(name_of(change.pool), depot);
         site_.depots[id] = depot;
         site_.pool(id).add(change.growth, 0);
         targets.resize(site_.depots.size());
         targets[id] = change.pool.bytes;
         if (change.pool.bytes != change.old_target) announce(depot);
     }
-    for (core::PoolId id = 0; id < targets.size(); ++id) site_.books.broker.set_target(id, targets[id]);
+    for (core::PoolId id = 0; id < targets.size(); ++id)
+        site_.books.broker.set_target(id, targets[id]);
 
     site_.config = std::move(settings.config);
     site_.pool_sizes = std::move(settings.pool_sizes);

@@ -39,8 +39,8 @@ Result<std::unique_ptr<serve::Loop>> make_loop(config::EventLoop wanted, std::st
 }
 
 // Everything that needs a running loop.
-Status serve_clients(serve::Loop& loop, Site& site, Warehouse& warehouse, Reaper& reaper, Fd listener,
-                     const std::string& loop_fallback) {
+Status serve_clients(serve::Loop& loop, Site& site, Warehouse& warehouse, Reaper& reaper,
+                     Fd listener, const std::string& loop_fallback) {
     const sigset_t handled = handled_signals();
     const Fd signals(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
     if (!signals) return system_error(errno, "cannot create a signalfd");

@@ -48,7 +48,8 @@ void announce(const Depot& depot) {
 void save_overrides(Site& site) {
     state::OverridesRecord record{.cuda_enabled = site.cuda_enabled};
     for (const auto& [key, rule] : site.books.accounts.rules().runtime()) {
-        record.rules.push_back({rule.kind, rule.key, rule.name, rule.limit.value, rule.limit.share});
+        record.rules.push_back(
+            {rule.kind, rule.key, rule.name, rule.limit.value, rule.limit.share});
     }
     for (const auto& [pool, bytes] : site.pool_sizes) record.pool_sizes.push_back({pool, bytes});
     site.ledger.put_overrides(record);

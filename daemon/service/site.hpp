@@ -45,7 +45,8 @@ struct Site {
 
     core::Pool& pool(core::PoolId id) { return books.broker.pool(id); }
     core::PoolId add_depot(const std::string& name, Depot depot) {
-        const auto id = books.broker.add_pool(name, depot.config.node, depot.supply->material().unit);
+        const auto id =
+            books.broker.add_pool(name, depot.config.node, depot.supply->material().unit);
         depots.push_back(std::move(depot));
         return id;
     }

@@ -11,7 +11,8 @@ constexpr Clock::duration kHurriedSearch = milliseconds(10);
 constexpr Clock::duration kLastSearch = milliseconds(2000);
 
 // Everything from reserved pages to stock, but for CUDA and the fd store.
-Result<Goods> make_goods(memory::Supply& supply, uint64_t bytes, const std::function<bool()>& step) {
+Result<Goods> make_goods(memory::Supply& supply, uint64_t bytes,
+                         const std::function<bool()>& step) {
     auto extent = supply.create(bytes);
     if (!extent) return extent.error();
     memory::Extent& made = **extent;
@@ -39,7 +40,8 @@ void Stocker::run(Clock::time_point now) {
     const core::Ladder ladder = broker.ladder();
     const bool idle = now >= site_.last_activity + kIdleAfter;
     searches_.resize(broker.pools().size());
-    for (const core::Order& order : broker.take_orders()) build(order.pool, order.bytes, order.caller);
+    for (const core::Order& order : broker.take_orders())
+        build(order.pool, order.bytes, order.caller);
 
     bool hurry = false;
     for (core::PoolId id = 0; id < broker.pools().size(); ++id) {
@@ -49,8 +51,9 @@ void Stocker::run(Clock::time_point now) {
             warehouse_.discard({piece});
         }
         if (const core::Shed shed = pool.take_shed(); shed.bytes > 0) {
-            site_.workers.resize.submit(
-                [supply = site_.depots[id].supply, shed] { supply->shrink(shed.bytes, shed.reserved); });
+            site_.workers.resize.submit([supply = site_.depots[id].supply, shed] {
+                supply->shrink(shed.bytes, shed.reserved);
+            });
         }
         // One more than there are threads, so that none waits for the loop between two extents.
         while (pool.refilling() > 0 &&
@@ -114,8 +117,9 @@ void Stocker::built(core::PoolId pool, uint64_t bytes, Result<Made> made) {
         throttle_.warning(concat("stock stays unregistered: ", made->unregistered));
     }
     if (!made->goods.extent->locked() && !std::exchange(warned_unlocked_, true)) {
-        log::warning("pool {} is not locked and can be swapped out (raise LimitMEMLOCK, or ulimit -l)",
-                     books.name());
+        log::warning(
+            "pool {} is not locked and can be swapped out (raise LimitMEMLOCK, or ulimit -l)",
+            books.name());
     }
     site_.tally.counters.zeroed_bytes += bytes;
     books.built(warehouse_.add(pool, std::move(made->goods)), bytes);
@@ -127,7 +131,8 @@ void Stocker::look_for_missing(core::PoolId pool, Clock::time_point now) {
     if (state.reported != books.missing()) {
         if (state.reported == 0) state.due = now + std::max(state.delay, kFirstSearch);
         state.reported = books.missing();
-        if (auto* listener = site_.tally.listener) listener->missing_changed(books.name(), state.reported);
+        if (auto* listener = site_.tally.listener)
+            listener->missing_changed(books.name(), state.reported);
     }
     if (books.missing() == 0) {
         // Bytes that were found may be lost again when they are built, so back off until then.
@@ -141,7 +146,8 @@ void Stocker::look_for_missing(core::PoolId pool, Clock::time_point now) {
                      books.name(), format_size(books.missing()));
     }
     if (state.running) return;
-    if (site_.books.broker.needs_missing_bytes()) state.due = std::min(state.due, now + kHurriedSearch);
+    if (site_.books.broker.needs_missing_bytes())
+        state.due = std::min(state.due, now + kHurriedSearch);
     if (now < state.due) return wake_.no_later_than(state.due);
     search(pool);
 }

@@ -12,7 +12,8 @@ TimeExtension::TimeExtension() {
         std::mutex mutex;
         std::condition_variable_any never;
         std::unique_lock lock(mutex);
-        while (!never.wait_for(lock, stop, std::chrono::seconds(2), [&] { return stop.stop_requested(); })) {
+        while (!never.wait_for(lock, stop, std::chrono::seconds(2),
+                               [&] { return stop.stop_requested(); })) {
             sd_notify(0, "EXTEND_TIMEOUT_USEC=30000000");
         }
     });

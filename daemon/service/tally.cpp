@@ -5,8 +5,8 @@
 namespace pinmem::service {
 
 Tally::Tally() {
-    const std::vector<uint64_t> bounds = {25,     50,      100,     250,       500,
-                                          1'000,  2'500,   10'000,  25'000,    100'000,
+    const std::vector<uint64_t> bounds = {25,      50,        100,       250,        500,
+                                          1'000,   2'500,     10'000,    25'000,     100'000,
                                           250'000, 1'000'000, 2'500'000, 10'000'000, 60'000'000};
     counters.wait = counters.hand_out = {bounds, std::vector<uint64_t>(bounds.size() + 1)};
 }

@@ -95,7 +95,8 @@ std::vector<admin::ClientView> Control::clients() const {
         return entry->second;
     };
     desk_.server().for_each_owner([&](const core::Owner& owner) { ++view_of(owner).connections; });
-    site_.books.for_each_waiter([&](const core::Request& waiter) { ++view_of(*waiter.owner).waiting; });
+    site_.books.for_each_waiter(
+        [&](const core::Request& waiter) { ++view_of(*waiter.owner).waiting; });
     for (const auto& [id, lease] : site_.books.broker.leases()) {
         if (lease.owner && !lease.naming) ++view_of(*lease.owner).slices;
     }

@@ -92,7 +92,8 @@ FdStore::FdStore(uint32_t limit) : limit_(limit), taken_(kMostSlots) {}
 std::optional<Slot> FdStore::inherit(const std::string& name) {
     const std::lock_guard lock(mutex_);
     const auto slot = name.empty() ? std::nullopt : number_in(std::string_view(name).substr(1));
-    if (!slot || *slot >= kMostSlots || name != name_of(*slot) || taken_[*slot]) return std::nullopt;
+    if (!slot || *slot >= kMostSlots || name != name_of(*slot) || taken_[*slot])
+        return std::nullopt;
     taken_[*slot] = true;
     ++count_;
     return slot;
@@ -110,7 +111,8 @@ std::optional<Slot> FdStore::add(int fd) {
         }
         return std::nullopt;
     }
-    const auto slot = static_cast<Slot>(std::find(taken_.begin(), taken_.end(), false) - taken_.begin());
+    const auto slot =
+        static_cast<Slot>(std::find(taken_.begin(), taken_.end(), false) - taken_.begin());
     taken_[slot] = true;
     ++count_;
     lock.unlock();

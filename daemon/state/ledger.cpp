@@ -37,7 +37,8 @@ LeaseRecord record_of(const core::Lease& lease) {
                                  naming->metadata});
     }
     record.pieces.reserve(lease.pieces.size());
-    for (const core::Piece& piece : lease.pieces) record.pieces.push_back({piece.extent, piece.bytes});
+    for (const core::Piece& piece : lease.pieces)
+        record.pieces.push_back({piece.extent, piece.bytes});
     return record;
 }
 

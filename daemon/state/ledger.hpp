@@ -29,7 +29,8 @@ public:
     void put_extent(core::ExtentId id, const ExtentRecord& record);
     void erase_extent(core::ExtentId id);
     void put_lease(const core::Lease& lease);
-    // Erases the lease with its extents, but for the `revoked`, which stay until they are truncated.
+    // Erases the lease with its extents, but for the `revoked`, which stay until they are
+    // truncated.
     void erase_lease(core::LeaseId id, const std::vector<core::Piece>& pieces,
                      const std::map<core::ExtentId, ExtentRecord>& revoked);
     void put_overrides(const OverridesRecord& record);

@@ -1,0 +1,7 @@
+daemon_sources += files(
+  'extent.cpp',
+  'holders.cpp',
+  'hugepages.cpp',
+  'numa.cpp',
+  'supply.cpp',
+)

@@ -1,0 +1,6 @@
+daemon_sources += files(
+  'fd_store.cpp',
+  'journal.cpp',
+  'ledger.cpp',
+  'records.cpp',
+)
