@@ -48,6 +48,9 @@ std::string remedy(std::string_view line) {
         line.find("\u201d") != std::string_view::npos) {
         return " (use straight quotes)";
     }
+    if (line.find("\u00a0") != std::string_view::npos) {
+        return " (replace the no-break space with a plain one)";
+    }
     const size_t equals = line.find('=');
     if (equals == std::string_view::npos) return "";
     if (fold(line).starts_with('/')) return " (put the cgroup's path in double quotes)";

@@ -17,6 +17,7 @@ same page size and node. A later quota replaces an earlier one for the same
 account, and any other key replaces the same key.
 
 Check a change with *pinmemd --check-config*, and apply it with *pinmemctl reload*.
+A change of *event_loop*, *workers* or a pool's *backing* needs a restart instead.
 
 A size is a number of bytes, or text such as "512M", "1 GiB", "1gb" or "0.5G".
 *All units are binary*: K, M, G, T and P are powers of 1024. A share is text such

@@ -32,11 +32,12 @@ It logs to standard error.
 	/etc/pinmem/pinmem.toml.
 
 *--socket* _PATH_
-	Where clients connect. The default is /run/pinmem/socket.
+	Where clients connect, unless systemd passes a socket. The default is
+	/run/pinmem/socket.
 
 *--check-config*
-	Checks the configuration against this machine and exits, with a status other
-	than 0 if it is bad.
+	Checks the configuration against this machine, prints what it amounts to, and
+	exits. The status is 1 if it is bad.
 
 *--release-hugepages*
 	Gives back what a daemon that was killed had added to the kernel's hugepage

@@ -167,6 +167,7 @@ TEST_F(ConfigFile, ErrorsNameTheFileTheLineAndTheCause) {
         {"\xff\xfe[", "1", "UTF-16"},
         {"[[pool]]\nsize = 1G", "2", "put the value in double quotes"},
         {"[[pool]]\nsize = \u201c1G\u201d", "2", "straight quotes"},
+        {"[[pool]]\nsize\u00a0= '1G'", "2", "no-break space"},
         {"[[pool]]\nsize = '1,5G'", "2", "ambiguous"},
         {"[[pool]]\nsize = 0.5", "2", "no unit"},
         {"[[pool]]\nsize = 64", "2", "less than one page"},

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "daemon/bus/signals.hpp"
+#include "daemon/serve/loop.hpp"
 #include "tests/integration/admin/node.hpp"
 
 namespace pinmem::test {
@@ -199,6 +201,35 @@ TEST(BusSignals, AFloodOfRefusalsIsSummedUp) {
     ASSERT_TRUE(watcher.until([&] { return counted == kRefusals; })) << counted;
     const auto seconds = (std::chrono::steady_clock::now() - start) / std::chrono::seconds(1);
     EXPECT_LE(signals, 10 * (seconds + 1));
+}
+
+// Whether bytes go missing depends on the machine's free hugepages, so this drives the sender
+// itself.
+TEST(BusSignals, MissingBytesGiveTheFirstValueAndTheLastForEachPool) {
+    const Bus bus;
+    Child sender([&](Link& parent) {
+        parent.meet();
+        ::setenv("DBUS_SYSTEM_BUS_ADDRESS", bus.address().c_str(), 1);
+        const auto loop = must(serve::Loop::create(must(serve::make_epoll_poller())));
+        bus::Link link(*loop, {bus::Signals::attach, [] {}, [] {}});
+        bus::Signals signals(*loop, link);
+        bool sent = false;
+        loop->run([&] {
+            if (link.outlet() == nullptr || std::exchange(sent, true)) return;
+            for (uint64_t bytes = 100; bytes-- > 0;) signals.missing_changed("a", bytes);
+            signals.missing_changed("b", 7);
+        });
+    });
+    std::vector<std::string> heard;
+    const Watcher watcher(bus, "MissingChanged", [&](sd_bus_message* signal) {
+        const char* pool = nullptr;
+        uint64_t bytes = 0;
+        ASSERT_GT(sd_bus_message_read(signal, "st", &pool, &bytes), 0);
+        heard.push_back(concat(pool, "=", bytes));
+    });
+    sender.meet();
+    ASSERT_TRUE(watcher.until([&] { return heard.size() >= 3; }));
+    EXPECT_EQ(heard, (std::vector<std::string>{"a=99", "b=7", "a=0"}));
 }
 
 TEST(BusSignals, AFollowerOfTheObjectsHearsOfClients) {

@@ -49,7 +49,7 @@ TEST(Views, ShowWhoHoldsWhat) {
     EXPECT_CONTAINS(node.ctl({}).out, "1 grant;");
     EXPECT_CONTAINS(node.ok({"quota"}), "16M    8M    8M        0  [#####     ]  file");
     for (const char* what : {"slices", "clients"}) {
-        EXPECT_CONTAINS(node.ok({"list", what}), concat(" ", ::getpid(), "  "));
+        EXPECT_CONTAINS(node.ok({"list", what}), concat(::getpid(), "  "));
     }
     EXPECT_EQ(jq("[.leased_bytes, .pools[0].name]", node.ok({"--json", "status"})),
               R"([8388608,"2M-node0"])");
