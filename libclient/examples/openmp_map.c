@@ -2,7 +2,6 @@
  *
  * map() copies from whatever memory it is given, so pinned memory needs no change to the loop.
  * Without an offload device, OpenMP runs the loop on the host. */
-#include <omp.h>
 #include <pinmem/pinmem.h>
 #include <stdio.h>
 
@@ -35,9 +34,8 @@ static long run_step(pinmem_heap* heap, long count) {
 
 int main(void) {
     /* The runtime starts its device on first use. Slices acquired after that come registered. */
-    int on_host = 1;
-#pragma omp target map(from : on_host)
-    on_host = omp_is_initial_device();
+#pragma omp target
+    {}
 
     pinmem_client* client = NULL;
     pinmem_heap* heap = NULL;
@@ -54,9 +52,9 @@ int main(void) {
 
     pinmem_heap_stats stats = {.struct_size = sizeof stats};
     if (pinmem_heap_get_stats(heap, &stats) != 0) return fail();
-    printf("%d steps on the %s: %ld wrong, %llu daemon calls, %llu of %llu bytes registered\n",
-           STEPS, on_host ? "host" : "device", wrong, (unsigned long long)stats.daemon_calls,
-           (unsigned long long)stats.registered_bytes, (unsigned long long)stats.held_bytes);
+    printf("%d steps: %ld wrong, %llu daemon calls, %llu of %llu bytes registered\n", STEPS, wrong,
+           (unsigned long long)stats.daemon_calls, (unsigned long long)stats.registered_bytes,
+           (unsigned long long)stats.held_bytes);
     pinmem_heap_destroy(heap);
     return wrong == 0 ? 0 : 1;
 }
