@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 namespace pinmem::heap {
 namespace {
@@ -66,14 +68,15 @@ void CacheSet::drain_all() {
     const auto of_another = [self](const Member& m) { return m.thread != 0 && m.thread != self; };
     const std::lock_guard lock(mutex_);
 
-    bool others_are_out = true;
     if (barrier_works_ && std::ranges::any_of(members_, of_another)) {
         for (const Member& member : members_) member.cache->pause();
-        // A seccomp filter may have come since. Then the pause stays, and is seen by the next time.
-        others_are_out = barrier_works_ = barrier_on_every_thread();
+        barrier_works_ = barrier_on_every_thread();
+        // A seccomp filter has come since the heap was made. The pause then stays for good, and
+        // this once, time has to stand in for the barrier: no CPU holds a store back this long.
+        if (!barrier_works_) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
     for (const Member& member : members_) {
-        if (others_are_out || !of_another(member)) member.cache->drain();
+        member.cache->drain();
         if (barrier_works_) member.cache->resume();
     }
 }

@@ -1,7 +1,7 @@
 // The size that a workspace starts its cycles with. Arithmetic only.
 //
 // It rises at once, since a cycle that spills is slow. It falls only after a whole window of
-// cycles has needed less than half, so that a loop whose needs vary does not keep resizing.
+// cycles has needed at most half, so that a loop whose needs vary does not keep resizing.
 #pragma once
 
 #include <pinmem/workspace.h>
@@ -36,7 +36,7 @@ public:
 private:
     void follow(uint64_t demand) {
         if (demand > size_) size_ = size_for(demand);
-        if (size_for(demand) >= size_ / 2) {
+        if (size_for(demand) > size_ / 2) {
             quiet_cycles_ = quiet_peak_ = 0;
             return;
         }

@@ -109,7 +109,7 @@ protected:
         while ((result = pinmem_ring_next(ring, kForever, &batch)) == 0) {
             upload(batch, device.emplace_back());
         }
-        if (driver() != nullptr) driver()->synchronize();
+        if (driver() != nullptr && !device.empty()) driver()->synchronize();
         EXPECT_EQ(device.size(), (total_rows + kRows - 1) / kRows);
         for (size_t i = 0; i < device.size(); ++i) {
             EXPECT_TRUE(device[i] == batch_of(i, total_rows)) << "batch " << i;
