@@ -1,3 +1,48 @@
 subdir('admin')
 
 subdir('client')
+
+clients_dep = declare_dependency(
+  link_with: static_library(
+    'pinmem-test-clients',
+    files('clients.cpp', 'injector.cpp', 'kernel_pages.cpp'),
+    dependencies: [harness_dep, libpinmem_dep, uring_dep],
+  ),
+  dependencies: [harness_dep, libpinmem_dep, uring_dep],
+)
+
+daemon_test = executable(
+  'daemon_test',
+  files(
+    'fault_test.cpp',
+    'hostile_test.cpp',
+    'lease_test.cpp',
+    'named_test.cpp',
+    'pool_test.cpp',
+    'quota_test.cpp',
+    'restart_test.cpp',
+    'waiting_test.cpp',
+  ),
+  dependencies: [support_dep, clients_dep],
+)
+
+# These count the whole machine's hugepages.
+machine_test = executable(
+  'machine_test',
+  files('hugepages_test.cpp', 'kernel_test.cpp'),
+  dependencies: [support_dep, clients_dep],
+)
+
+soak = executable('soak', 'soak.cpp', dependencies: clients_dep)
+
+foreach loop : event_loops
+  on_loop = {
+    'env': test_env + {'PINMEM_TEST_EVENT_LOOP': loop},
+    'depends': test_depends,
+    'suite': 'integration',
+    'timeout': 600,
+  }
+  test('daemon-' + loop, daemon_test, protocol: 'gtest', kwargs: on_loop)
+  test('machine-' + loop, machine_test, protocol: 'gtest', is_parallel: false, kwargs: on_loop)
+  test('short-soak-' + loop, soak, args: ['--clients', '32', '--kills', '300'], kwargs: on_loop)
+endforeach

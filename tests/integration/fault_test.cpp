@@ -1,0 +1,272 @@
+// The daemon is killed at, or refused, each of its system calls in turn.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <climits>
+#include <set>
+
+#include "tests/integration/clients.hpp"
+#include "tests/integration/injector.hpp"
+#include "tests/support/testing.hpp"
+
+namespace pinmem::test {
+namespace {
+
+constexpr size_t kPool = 16 * kMiB;
+constexpr size_t kBystander = 2 * kMiB;
+constexpr size_t kSlice = 6 * kMiB;
+constexpr size_t kRest = kPool - kBystander;
+
+class Faults : public testing::Test {
+protected:
+    void SetUp() override {
+        SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notifications");
+        daemon_.start();
+        bystanders_ = Client(daemon_).acquire_filled(kBystander, 'b');
+        daemon_.wait_until_filled();
+    }
+
+    // Waiting checks the capacity equation each time it looks.
+    void expect_recovery() {
+        daemon_.wait_for([](const protocol::Stats& now) {
+            return now.leased == kBystander && now.user_used == kBystander && now.ready == kRest;
+        });
+        EXPECT_TRUE(is_all(bystanders_->bytes(), 'b'));
+    }
+
+    // Calls `attempt` with the fault at the first call, then the second, until one is not reached.
+    // Returns the calls that it hit.
+    std::multiset<long> sweep(Fault fault, const std::function<Fired(const Fault&)>& attempt) {
+        std::multiset<long> calls;
+        for (; !HasFailure(); ++fault.skip) {
+            SCOPED_TRACE(concat("the fault is at call ", fault.skip));
+            const Fired fired = attempt(fault);
+            if (fired.count == 0) break;
+            SCOPED_TRACE(concat("which is system call number ", fired.last_call));
+            calls.insert(fired.last_call);
+            expect_recovery();
+        }
+        std::printf("faults at %zu calls of %zu kinds\n", calls.size(),
+                    std::set(calls.begin(), calls.end()).size());
+        return calls;
+    }
+
+    Injector injector_;
+    Daemon daemon_{{.config = pool_toml("16M"),
+                    .start = DaemonOptions::Start::kLater,
+                    .before_exec = injector_.hook()}};
+    std::optional<Slice> bystanders_;
+};
+
+class Killed : public Faults {
+protected:
+    Fired restart_if_killed() {
+        const Fired fired = injector_.disarm();
+        if (fired.count == 0) return fired;
+        EXPECT_EQ(daemon_.wait_for_exit(), kKilled);
+        daemon_.start();
+        return fired;
+    }
+
+    // The slice is charged, and shares no page with anything else that the daemon hands out.
+    void expect_held(const RawSlice& slice) {
+        const Mapping mapping(slice);
+        EXPECT_TRUE(is_all(mapping.bytes(), 0));
+        fill(mapping.bytes(), 'h');
+        EXPECT_EQ(daemon_.stats().user_used, kBystander + slice.grant.bytes);
+        if (slice.grant.bytes < kRest) use_the_rest(daemon_, kRest - slice.grant.bytes);
+        EXPECT_TRUE(is_all(mapping.bytes(), 'h'));
+    }
+};
+
+TEST_F(Killed, AtEverySystemCallOfAGrant) {
+    unsigned delivered = 0;
+    const auto calls = sweep({}, [&](const Fault& fault) {
+        RawClient client = daemon_.connect();
+        injector_.arm(fault);
+        const Result<RawSlice> slice = client.acquire({.bytes = kSlice});
+        // A second reply shows that the daemon has finished with the first.
+        static_cast<void>(client.call<protocol::Stats>(protocol::GetStats{}));
+        const Fired fired = restart_if_killed();
+        if (slice) {
+            expect_held(*slice);
+            delivered += fired.count;
+        }
+        return fired;
+    });
+    EXPECT_TRUE(calls.contains(SYS_fcntl)) << "no kill came at the lease's lock";
+    EXPECT_GT(delivered, 0U) << "no kill came after the fds were sent";
+    EXPECT_LT(delivered, calls.size()) << "no kill came before the fds were sent";
+}
+
+TEST_F(Killed, AtEverySystemCallOfAReclaimAndItsRefill) {
+    const auto calls = sweep({}, [&](const Fault& fault) {
+        RawClient client = daemon_.connect();
+        RawSlice slice = must(client.acquire({.bytes = kSlice}));
+        fill(Mapping(slice).bytes(), 'x');
+        daemon_.wait_until_filled();
+        injector_.arm(fault);
+        static_cast<void>(client.release(slice));
+        // This one has to wait for the refill.
+        const Result<RawSlice> rest = client.acquire({.bytes = kRest});
+        const Fired fired = restart_if_killed();
+        if (rest) expect_held(*rest);
+        return fired;
+    });
+    EXPECT_TRUE(calls.contains(SYS_ftruncate));
+    EXPECT_TRUE(calls.contains(SYS_memfd_create));
+    EXPECT_TRUE(calls.contains(SYS_fallocate));
+}
+
+// Which calls can give each error, by their manual pages. The allocator's own calls are left out,
+// since the daemon does not outlive its heap.
+
+bool opens_an_fd(const SystemCall& call) {
+    return call.is_one_of(
+               {SYS_memfd_create, SYS_openat, SYS_accept4, SYS_socket, SYS_pidfd_open}) ||
+           (call.data.nr == SYS_fcntl && call.data.args[1] == F_DUPFD_CLOEXEC);
+}
+
+bool writes_a_file(const SystemCall& call) {
+    return call.is_one_of({SYS_fallocate, SYS_ftruncate}) ||
+           (call.is_one_of({SYS_write, SYS_pwrite64}) && call.is_on_a_file());
+}
+
+bool needs_space(const SystemCall& call) {
+    return writes_a_file(call) || call.data.nr == SYS_inotify_add_watch ||
+           (call.data.nr == SYS_openat && (call.data.args[2] & O_CREAT) != 0);
+}
+
+bool needs_memory(const SystemCall& call) {
+    return opens_an_fd(call) || needs_space(call) ||
+           call.is_one_of({SYS_mlock, SYS_mlock2, SYS_sendmsg, SYS_recvmsg, SYS_fchmod}) ||
+           (call.data.nr == SYS_fcntl && call.data.args[1] == F_OFD_SETLK) ||
+           (call.data.nr == SYS_read && call.is_on_a_file()) ||
+           (call.data.nr == SYS_mmap && (call.data.args[3] & MAP_SHARED) != 0);
+}
+
+bool can_be_interrupted(const SystemCall& call) {
+    return writes_a_file(call) || call.is_one_of({SYS_sendmsg, SYS_recvmsg, SYS_accept4,
+#ifdef SYS_epoll_wait
+                                                  SYS_epoll_wait,
+#endif
+                                                  SYS_epoll_pwait, SYS_io_uring_enter});
+}
+
+struct Refusal {
+    const char* name;
+    Fault fault;
+    long essential_call;
+};
+
+void PrintTo(const Refusal& refusal, std::ostream* out) {
+    *out << refusal.name;
+}
+
+class Refused : public Faults, public testing::WithParamInterface<Refusal> {
+protected:
+    // A request may fail, with a reason. What is granted must be whole.
+    bool check(const Result<RawSlice>& slice, char value) {
+        if (!slice) {
+            EXPECT_FALSE(slice.error().message.empty());
+            return false;
+        }
+        const Mapping mapping(*slice);
+        EXPECT_TRUE(is_all(mapping.bytes(), value));
+        fill(mapping.bytes(), 'w');
+        return true;
+    }
+
+    // Connects, creates, publishes, opens, releases, and waits for a refill. True if all worked.
+    bool workload(uint32_t timeout_ms) {
+        Result<RawClient> client = RawClient::connect(daemon_.socket());
+        if (!client) return false;
+        Result<RawSlice> slice = client->acquire({.bytes = kSlice, .name = "data"});
+        if (!check(slice, 0)) return false;
+        if (!client->call<protocol::Done>(protocol::Publish{slice->grant.lease})) return false;
+        client->send(protocol::Open{.name = "data", .flags = protocol::kWritable});
+        if (!check(client->receive_slice(), 'w') || !client->release(*slice)) return false;
+        return check(client->acquire({.bytes = kRest, .timeout_ms = timeout_ms}), 0);
+    }
+};
+
+TEST_P(Refused, AtEachSystemCallInTurn) {
+    const size_t fds = count_plain_fds(daemon_.pid());
+    const auto calls = sweep(GetParam().fault, [&](const Fault& fault) {
+        injector_.arm(fault);
+        const bool worked = workload(protocol::kWaitForever);
+        const Fired fired = injector_.disarm();
+        EXPECT_TRUE(worked || (fired.count > 0 && fault.error != EINTR))
+            << "system call number " << fired.last_call;
+        return fired;
+    });
+    EXPECT_TRUE(calls.contains(GetParam().essential_call));
+    EXPECT_EVENTUALLY(count_plain_fds(daemon_.pid()) <= fds);
+
+    // The ledger has come through too.
+    const Slice last = Client(daemon_).acquire(kSlice, {.timeout_ms = kLongWaitMs});
+    daemon_.restart();
+    EXPECT_EQ(daemon_.stats().user_used, kBystander + kSlice);
+}
+
+TEST_P(Refused, AtManySystemCallsInARow) {
+    for (const unsigned skip : {0, 7, 19}) {
+        SCOPED_TRACE(skip);
+        Fault fault = GetParam().fault;
+        fault.skip = skip;
+        fault.count = 6;
+        injector_.arm(fault);
+        ASSERT_TRUE(wait_until([&] {
+            workload(20);
+            daemon_.wait_for_leased(kBystander);
+            return injector_.fired().count == fault.count;
+        }));
+        expect_recovery();
+    }
+    EXPECT_TRUE(workload(protocol::kWaitForever));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    With, Refused,
+    testing::Values(Refusal{"ENOMEM", {ENOMEM, needs_memory}, SYS_mmap},
+                    Refusal{"ENOSPC", {ENOSPC, needs_space}, SYS_fallocate},
+                    Refusal{"EINTR", {EINTR, can_be_interrupted}, SYS_fallocate},
+                    Refusal{"EMFILE", {EMFILE, opens_an_fd}, SYS_memfd_create}),
+    testing::PrintToStringParamName());
+
+TEST_F(Faults, BytesThatCannotBeAllocatedAreMissingUntilTheyCan) {
+    RawClient client = daemon_.connect();
+    RawSlice all = must(client.acquire({.bytes = kRest}));
+    injector_.arm({.error = ENOSPC,
+                   .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
+                   .count = UINT_MAX});
+    must(client.release(all));
+    daemon_.wait_for([](const protocol::Stats& now) { return now.missing > 0; });
+    EXPECT_EQ(error_of(client.acquire({.bytes = kRest})), ENOSPC);
+    EXPECT_EQ(client.stats().user_used, kBystander);
+    EXPECT_GT(injector_.disarm().count, 0U);
+    expect_recovery();
+}
+
+TEST_F(Faults, DaemonAtItsRealFdLimitKeepsItsClientsAndRecovers) {
+    RawClient client = daemon_.connect();
+    rlimit normal{};
+    ASSERT_EQ(::prlimit(daemon_.pid(), RLIMIT_NOFILE, nullptr, &normal), 0);
+    const rlimit none{3, normal.rlim_max};
+    ASSERT_EQ(::prlimit(daemon_.pid(), RLIMIT_NOFILE, &none, nullptr), 0);
+
+    RawClient late = must(RawClient::connect_without_hello(daemon_.socket()));
+    late.send(protocol::Hello{});
+    EXPECT_EQ(error_of(client.acquire({.bytes = kSlice})), EMFILE);
+    EXPECT_EQ(capacity_fault(client.stats()), "");
+
+    ASSERT_EQ(::prlimit(daemon_.pid(), RLIMIT_NOFILE, &normal, nullptr), 0);
+    EXPECT_TRUE(late.has_input(kPatience)) << "neither served nor turned away";
+    expect_recovery();
+    EXPECT_EQ(error_of(client.acquire({.bytes = kSlice})), 0);
+}
+
+}  // namespace
+}  // namespace pinmem::test

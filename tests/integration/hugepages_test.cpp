@@ -1,0 +1,215 @@
+// What the daemon does to the kernel's hugepage pool. These tests count the whole machine's pages.
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "common/files.hpp"
+#include "tests/integration/clients.hpp"
+#include "tests/integration/injector.hpp"
+#include "tests/integration/kernel_pages.hpp"
+#include "tests/support/testing.hpp"
+
+namespace pinmem::test {
+namespace {
+
+constexpr int64_t kPages = 8;
+constexpr size_t kPool = kPages * kHugePage;
+
+DaemonOptions hugetlb_pool(std::string_view size = "16M") {
+    return {.config = pool_toml(size, "backing = 'hugetlb'")};
+}
+
+class Hugepages : public testing::Test {
+protected:
+    void SetUp() override {
+        SKIP_UNLESS_HUGEPAGES();
+        SKIP_UNLESS(hugepage_count("nr_overcommit_hugepages") == 0, "hugepages are overcommitted");
+    }
+    void TearDown() override { EXPECT_EVENTUALLY(added() == 0) << added() << " pages are left"; }
+
+    int64_t added() const { return hugepage_count() - first_; }
+
+    HugepageLock lock_{HugepageLock::Mode::kExclusive};
+    SparePages spare_;
+    int64_t first_ = can_grow_hugepages() ? hugepage_count() : 0;
+};
+
+TEST_F(Hugepages, AreAddedAtTheStartAndGivenBackOnEitherSignal) {
+    Daemon daemon(hugetlb_pool());
+    EXPECT_EQ(added(), kPages);
+    daemon.stop();
+    EXPECT_EQ(added(), 0);
+    daemon.start();
+    daemon.wait_until_idle();
+    daemon.process().signal(SIGINT);
+    EXPECT_EQ(daemon.wait_for_exit(), 0);
+    EXPECT_EQ(added(), 0);
+}
+
+TEST_F(Hugepages, ThatTheAdministratorReservedAreUsedAndLeft) {
+    const AddedPages reserved(3);
+    Daemon daemon(hugetlb_pool());
+    EXPECT_EQ(added(), kPages);
+    daemon.stop();
+    EXPECT_EQ(added(), 3);
+}
+
+TEST_F(Hugepages, ThatSomebodyAddsMeanwhileAreLeft) {
+    Daemon daemon(hugetlb_pool());
+    const AddedPages later(2);
+    daemon.stop();
+    EXPECT_EQ(added(), 2);
+}
+
+TEST_F(Hugepages, ThatAreReservedServeAnUnprivilegedDaemon) {
+    const AddedPages reserved(kPages);
+    const Daemon daemon({.config = pool_toml("16M"), .user = kNobody});
+    EXPECT_EQ(Client(daemon).acquire(kPool).info().backing, PINMEM_BACKING_HUGETLB);
+    EXPECT_EQ(added(), kPages);
+}
+
+TEST_F(Hugepages, OfAFilledPoolAreNotFreeForOthersToTake) {
+    const Daemon daemon(hugetlb_pool());
+    const Client client(daemon);
+    for (const size_t pages : {8, 3, 1, 5}) {
+        client.acquire(pages * kHugePage).release();
+        daemon.wait_until_idle();
+        EXPECT_EQ(SparePages::count(), 0);
+        EXPECT_EQ(added(), kPages);
+    }
+}
+
+TEST_F(Hugepages, DoNotCreepThroughCrashesAndStopsWithARunningClient) {
+    Daemon daemon(hugetlb_pool());
+    Slice slice = Client(daemon).acquire_filled(3 * kHugePage, 'a');
+    for (const bool crash : {true, true, false, false, true, false}) {
+        crash ? daemon.kill() : daemon.stop();
+        daemon.start();
+        daemon.wait_until_filled();
+        ASSERT_EQ(added(), kPages);
+    }
+    daemon.stop();
+    EXPECT_EQ(added(), 3);
+    EXPECT_TRUE(is_all(slice.bytes(), 'a'));
+    // Destroying it would wait for the daemon to return.
+    ::munmap(slice.bytes().data(), slice.bytes().size());
+    EXPECT_EVENTUALLY(added() == 0);
+    daemon.start();
+}
+
+TEST_F(Hugepages, OfACrashedDaemonCanBeGivenBackOnce) {
+    const AddedPages reserved(2);
+    Daemon daemon(hugetlb_pool());
+    EXPECT_NE(daemon.release_hugepages().status, 0) << "while it runs";
+    EXPECT_EQ(added(), kPages);
+    daemon.kill();
+    EXPECT_EQ(added(), kPages);
+    for (int time = 0; time < 2; ++time) {
+        EXPECT_EQ(daemon.release_hugepages().status, 0);
+        EXPECT_EQ(added(), 2);
+    }
+}
+
+TEST_F(Hugepages, DoNotCreepWhenTheDaemonIsKilledAsItAddsOrReturnsThem) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notifications");
+    const AddedPages reserved(2);
+    Injector injector;
+    Daemon daemon({.config = hugetlb_pool().config,
+                   .start = DaemonOptions::Start::kLater,
+                   .before_exec = injector.hook()});
+    // Each change of the record or of the kernel's count is a write and then a close.
+    Fault fault{.applies = [](const SystemCall& call) {
+        return call.is_one_of({SYS_write, SYS_close}) && call.is_on_a_file("hugepages");
+    }};
+    for (;; ++fault.skip) {
+        injector.arm(fault);
+        daemon.launch();
+        ASSERT_EVENTUALLY(!daemon.process().running() || added() == kPages);
+        ASSERT_EVENTUALLY(!daemon.process().running() || RawClient::connect(daemon.socket()));
+        daemon.process().signal(SIGTERM);
+        const int status = daemon.wait_for_exit();
+        const bool killed = injector.disarm().count > 0;
+        ASSERT_EQ(status, killed ? kKilled : 0);
+        ASSERT_EQ(daemon.release_hugepages().status, 0);
+        ASSERT_EVENTUALLY(added() == 2) << added() << " after a kill at call " << fault.skip;
+        if (!killed) break;
+    }
+    EXPECT_GT(fault.skip, 4U);
+}
+
+TEST_F(Hugepages, FollowAResizeWhichDropsOnlyStock) {
+    const Daemon daemon(hugetlb_pool());
+    const auto resize = [&](std::string_view size) {
+        daemon.write_config(hugetlb_pool(size).config);
+        daemon.process().signal(SIGHUP);
+    };
+    resize("32M");
+    daemon.wait_for([](const protocol::Stats& now) { return now.ready == 32 * kMiB; });
+    EXPECT_EQ(added(), 16);
+
+    Slice slice = Client(daemon).acquire_filled(5 * kHugePage, 'a');
+    resize("4M");
+    EXPECT_EVENTUALLY(added() == 5) << added();
+    EXPECT_TRUE(is_all(slice.bytes(), 'a'));
+    slice.release();
+    EXPECT_EVENTUALLY(added() == 2) << added();
+    daemon.wait_until_idle();
+    EXPECT_EQ(daemon.stats().capacity, 4 * kMiB);
+}
+
+TEST_F(Hugepages, AreMissingWhileAPinOutlivesItsLease) {
+    SKIP_UNLESS_IO_URING();
+    const Daemon daemon(hugetlb_pool());
+    const Client client(daemon);
+    Slice slice = client.acquire_filled(kHugePage, 'a');
+    std::optional<Pin> pin(slice.bytes());
+    slice.release();
+    daemon.wait_for([](const protocol::Stats& now) {
+        return now.missing == kHugePage && now.ready == kPool - kHugePage;
+    });
+    EXPECT_EQ(client.stats().user_bytes, 0U);
+    EXPECT_EQ(error_of(client.try_acquire(kPool)), ENOSPC);
+    use_the_rest(daemon, kPool - kHugePage);
+    EXPECT_TRUE(is_all(pin->read(), 'a'));
+    EXPECT_EQ(added(), kPages) << "a pin must not make the kernel's pool grow";
+
+    RawClient waiting = daemon.connect();
+    start_waiting(waiting, protocol::Acquire{.bytes = kPool, .timeout_ms = kLongWaitMs});
+    pin.reset();
+    EXPECT_EQ(error_of(waiting.receive_slice()), 0);
+    daemon.wait_until_idle();
+}
+
+TEST_F(Hugepages, ComeBackAfterAClientWithPinsIsKilled) {
+    SKIP_UNLESS_IO_URING();
+    const Daemon daemon(hugetlb_pool());
+    Child child([&](Link& parent) {
+        const Slice slice = Client(daemon).acquire_filled(kHugePage, 'a');
+        const Pin pin(slice.bytes());
+        parent.meet_and_stay();
+    });
+    child.meet();
+    child.kill();
+    use_the_rest(daemon, kPool);
+    EXPECT_EQ(added(), kPages);
+}
+
+TEST_F(Hugepages, OfOneGibibyteServeBesideSmallOnes) {
+    SKIP_UNLESS(can_grow_hugepages(kGiB), "no 1 GiB pages");
+    const AddedPages giant(1, kGiB);
+    SKIP_UNLESS(giant.count() == 1, "the kernel found no free, contiguous 1 GiB");
+    const Daemon daemon({.config = pool_toml("16M") + pool_toml("1G", "page_size = '1G'")});
+    const Client client(daemon);
+    EXPECT_EQ(client.acquire(1).bytes().size(), kHugePage);
+    for (int round = 0; round < 2; ++round) {
+        const Slice slice = client.acquire(1, {.page_size = kGiB});
+        ASSERT_EQ(slice.bytes().size(), kGiB);
+        EXPECT_EQ(slice.info().page_size, kGiB);
+        EXPECT_EQ(reinterpret_cast<uintptr_t>(slice.bytes().data()) % kGiB, 0U);
+        EXPECT_TRUE(is_all(slice.bytes().last(kMiB), 0));
+        fill(slice.bytes().last(kMiB), 'x');
+        EXPECT_EQ(client.stats().process_bytes, kGiB);
+    }
+}
+
+}  // namespace
+}  // namespace pinmem::test
