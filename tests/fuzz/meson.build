@@ -1,0 +1,7 @@
+# scripts/fuzz builds the fuzzers, with clang. This target shows their sources to the linters.
+static_library(
+  'fuzz-targets',
+  files('amount.cpp', 'entry.cpp', 'ledger.cpp', 'messages.cpp'),
+  dependencies: protocol_dep,
+  build_by_default: false,
+)

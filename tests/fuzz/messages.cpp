@@ -51,10 +51,12 @@ void check_packet(std::string_view packet) {
 
 void check(std::string_view input) {
     check_packet(input);
-    // With a true length, or nearly every mutation would end at the header.
+    // With a true length and a likely type, or nearly every mutation would end at the header.
     if (input.size() < kHeaderBytes) return;
     std::string packet(input);
     Writer(packet).patch(0, packet.size());
+    packet[4] &= 0xf;
+    packet[5] &= 1;
     check_packet(packet);
 }
 

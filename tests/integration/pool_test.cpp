@@ -76,7 +76,6 @@ TEST_P(EachBacking, HolderThatTruncatesCannotCrashTheDaemon) {
 
 TEST(Shmem, StaysLockedWhileItIsLeased) {
     SKIP_UNLESS(is_root() || may_lock(8 * kMiB), "may not lock 8 MiB");
-    SKIP_UNLESS(!kSanitized, "sanitizers turn mlock into a no-op");
     const Daemon daemon({.config = pool_toml("8M", "backing = 'shmem'")});
     const Slice slice = Client(daemon).acquire(8 * kMiB);
     EXPECT_TRUE(slice.has(PINMEM_SLICE_LOCKED));
