@@ -252,6 +252,7 @@ TEST_F(Faults, BytesThatCannotBeAllocatedAreMissingUntilTheyCan) {
 
 TEST_F(Faults, DaemonAtItsRealFdLimitKeepsItsClientsAndRecovers) {
     RawClient client = daemon_.connect();
+    RawSlice named = must(client.acquire({.bytes = kHugePage, .name = "data"}));
     rlimit normal{};
     ASSERT_EQ(::prlimit(daemon_.pid(), RLIMIT_NOFILE, nullptr, &normal), 0);
     const rlimit none{3, normal.rlim_max};
@@ -259,7 +260,8 @@ TEST_F(Faults, DaemonAtItsRealFdLimitKeepsItsClientsAndRecovers) {
 
     RawClient late = must(RawClient::connect_without_hello(daemon_.socket()));
     late.send(protocol::Hello{});
-    EXPECT_EQ(error_of(client.acquire({.bytes = kSlice})), EMFILE);
+    EXPECT_EQ(error_of(client.acquire({.bytes = kHugePage, .name = "data"})), EMFILE);
+    EXPECT_TRUE(must(client.release(named)));
     EXPECT_EQ(capacity_fault(client.stats()), "");
 
     ASSERT_EQ(::prlimit(daemon_.pid(), RLIMIT_NOFILE, &normal, nullptr), 0);

@@ -315,60 +315,44 @@ TEST(LargeSlice, UnprivilegedClientThatMayLockNothingGetsAGibibyte) {
     EXPECT_EQ(in_child(unprivileged, kNobody), 0);
 }
 
-// A slice of more extents than two batches hold, or than a process with 64 fds could.
-class ManyExtents : public testing::Test {
-protected:
-    static constexpr size_t kPages = 80;
-    static constexpr size_t kAll = kPages * kHugePage;
-
-    // Gives the pool back page by page while `child` waits for all of it. For a waiter the daemon
-    // rebuilds each page at once, as an extent of its own.
-    void trickle_to(Child& child) {
-        std::vector<Slice> pages;
-        while (pages.size() < kPages) pages.push_back(client_.acquire(kHugePage));
-        child.meet();
-        ASSERT_EVENTUALLY(bus_.property("WaitingRequests").number == 1);
-        for (size_t ready = kHugePage; pages.size() > 1; ready += kHugePage) {
-            pages.pop_back();
-            ASSERT_EVENTUALLY(client_.stats().ready_bytes == ready);
-        }
+TEST(LargeSlice, OfMoreExtentsThanTheClientMayHaveFdsIsOneRange) {
+    constexpr size_t kFdLimit = 64;
+    constexpr size_t kEach = 17;  // the daemon would merge any more of one size
+    constexpr size_t kAll = kEach * (2 + 4 + 8 + 16) * kMiB;
+    const Daemon daemon({.config = pool_toml(concat(kAll))});
+    const Client client(daemon);
+    std::vector<Slice> slices;
+    for (const size_t size : {16 * kMiB, 8 * kMiB, 4 * kMiB, 2 * kMiB}) {
+        for (size_t i = 0; i < kEach; ++i) slices.push_back(client.acquire(size));
     }
+    // Each comes back as an extent of its own, since there is nothing to add it to.
+    for (; !slices.empty(); daemon.wait_until_filled()) slices.pop_back();
 
-    Bus bus_;
-    Daemon daemon_{{.config = pool_toml("160M"), .bus = &bus_}};
-    Client client_{daemon_};
-};
-
-TEST_F(ManyExtents, AreMappedAsOneRangeUnderALimitOf64Fds) {
-    Child child([&](Link& parent) {
-        set_limit(RLIMIT_NOFILE, 64);
-        parent.meet();
-        const Slice slice = client_.acquire(kAll, {.timeout_ms = kLongWaitMs});
-        EXPECT_GT(slice.info().extent_count, 2 * protocol::kMaxBatchFds);
+    const auto limited = [&] {
+        set_limit(RLIMIT_NOFILE, kFdLimit);
+        const Slice slice = client.acquire(kAll);
+        EXPECT_GT(slice.info().extent_count, kFdLimit);
         EXPECT_TRUE(is_resident(slice.bytes()));
         for (size_t at = 0; at < kAll; at += kHugePage) ASSERT_EQ(slice.bytes()[at]++, 0);
-    });
-    trickle_to(child);
-    EXPECT_EQ(child.wait(), 0);
-    daemon_.wait_until_idle();
+    };
+    EXPECT_EQ(in_child(limited), 0);
 }
 
-TEST_F(ManyExtents, ClientThatDiesBetweenBatchesIsRefunded) {
+TEST(SliceInBatches, ClientThatDiesBetweenThemIsRefunded) {
+    // This limit makes each extent a batch.
+    const Daemon daemon({.config = pool_toml("32M") + "[limits]\nunread_fds = 1\n"});
     Child child([&](Link& parent) {
-        parent.meet();
-        RawClient raw = daemon_.connect();
-        raw.send(protocol::Acquire{.bytes = kAll, .timeout_ms = kLongWaitMs});
+        RawClient raw = daemon.connect();
         // It drops the first batch, which must not end a lease that is still being sent.
-        const auto grant = must(raw.expect<protocol::Grant>());
+        const auto grant = must(raw.call<protocol::Grant>(protocol::Acquire{.bytes = kPool}));
         parent.send_number(static_cast<int64_t>(grant.extent_count - grant.extents.size()));
         parent.meet_and_stay();
     });
-    trickle_to(child);
     EXPECT_GT(child.receive_number(), 0);
-    EXPECT_EQ(error_of(client_.try_acquire(1, {.timeout_ms = 50})), ETIMEDOUT);
+    EXPECT_EQ(error_of(Client(daemon).try_acquire(1, {.timeout_ms = 50})), ETIMEDOUT);
     child.kill();
-    daemon_.wait_until_idle();
-    EXPECT_EQ(daemon_.stats().user_used, 0U);
+    daemon.wait_until_idle();
+    EXPECT_EQ(daemon.stats().user_used, 0U);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Acquires that wait for other clients to release.
+#include <set>
+
 #include "tests/integration/clients.hpp"
 #include "tests/support/testing.hpp"
 
@@ -95,11 +97,13 @@ TEST_F(Waiting, LargeRequestIsNotStarvedBySmallOnes) {
 
 TEST_F(Waiting, NextInLineIsServedWhenTheFirstTimesOut) {
     const Slice half = client_.acquire(kPool / 2);
-    RawClient first = daemon_.connect();
-    first.send(protocol::Acquire{.bytes = kPool, .timeout_ms = 100});
-    first.send(patient(kHugePage));
-    EXPECT_EQ(error_of(first.receive_slice()), ETIMEDOUT);
-    EXPECT_EQ(error_of(first.receive_slice()), 0);
+    RawClient both = daemon_.connect();
+    const auto start = std::chrono::steady_clock::now();
+    both.send(protocol::Acquire{.bytes = kPool, .timeout_ms = 100});
+    both.send(patient(kHugePage));
+    const int earlier = error_of(both.receive_slice());
+    EXPECT_GE(std::chrono::steady_clock::now() - start, Duration(100));
+    EXPECT_EQ((std::set{earlier, error_of(both.receive_slice())}), (std::set{0, ETIMEDOUT}));
 }
 
 TEST_F(Waiting, NextInLineIsServedWhenTheFirstHangsUp) {
