@@ -96,7 +96,7 @@ TEST_F(Killed, AtEverySystemCallOfAGrant) {
         }
         return fired;
     });
-    EXPECT_TRUE(calls.contains(SYS_fcntl)) << "no kill came at the lease's lock";
+    EXPECT_TRUE(calls.contains(SYS_ftruncate)) << "no kill came at the trim";
     EXPECT_GT(delivered, 0U) << "no kill came after the fds were sent";
     EXPECT_LT(delivered, calls.size()) << "no kill came before the fds were sent";
 }
