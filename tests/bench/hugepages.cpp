@@ -13,7 +13,6 @@
 
 #include "common/files.hpp"
 #include "tests/bench/setup.hpp"
-#include "tests/support/machine.hpp"
 
 namespace pinmem::bench {
 namespace {

@@ -4,10 +4,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <vector>
 
 #include "common/fd.hpp"
 #include "common/size.hpp"
+#include "tests/support/machine.hpp"
 
 namespace pinmem::bench {
 
@@ -21,6 +21,7 @@ public:
     ~SparePages();
 
 private:
+    test::HugepageLock lock_{test::HugepageLock::Mode::kShared};
     Fd line_;
     pid_t keeper_ = -1;
 };

@@ -64,6 +64,8 @@ void catch_interrupts() {
 void run_section(const Section& section, const Run& run) {
     run.results.begin(section.name, section.title);
     try {
+        // Another program may have taken some of the run's pages.
+        const SparePages more(section.huge_bytes, kPage);
         if (available_huge_bytes(kPage) < section.huge_bytes) {
             throw Skip(concat("it needs ", format_size(section.huge_bytes),
                               " of free hugepages (run as root, or choose smaller --sizes)"));

@@ -66,11 +66,11 @@ double Results::figure(const std::string& name, const std::vector<double>& sampl
 }
 
 void Results::at_least(const std::string& name, double value, double bound) {
-    targets_.push_back({section_, name, value, true, bound});
+    print(targets_.emplace_back(Target{section_, name, value, true, bound}));
 }
 
 void Results::at_most(const std::string& name, double value, double bound) {
-    targets_.push_back({section_, name, value, false, bound});
+    print(targets_.emplace_back(Target{section_, name, value, false, bound}));
 }
 
 void Results::gap(const std::string& reason, bool failed) {

@@ -33,7 +33,7 @@ void sleep_us(double us) {
 }
 
 std::string format_number(double value) {
-    const bool has_digits = std::isnormal(value);
+    const bool has_digits = std::isnormal(value) && value != std::floor(value);
     const int magnitude =
         has_digits ? static_cast<int>(std::floor(std::log10(std::abs(value)))) : 2;
     std::array<char, 64> text{};

@@ -36,7 +36,7 @@ Summary summarize(std::vector<double> samples);
 
 void sleep_us(double us);
 
-// Three significant digits and no exponent: "0.0421", "1.25", "483", "12345".
+// A whole number, or three significant digits: "0.0421", "1.25", "483", "12345".
 std::string format_number(double value);
 
 // "76.1 us", "1.25 ms", "3.90 s".
