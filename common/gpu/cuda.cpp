@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <mutex>
 #include <optional>
+#include <thread>
 
 #include "common/gpu/backend.hpp"
 #include "common/gpu/cuda_api.hpp"
@@ -173,15 +175,40 @@ public:
     }
 
     Status pin(void* base, size_t bytes) override {
+        retry_stuck();
         return call("cuMemHostRegister",
                     [&] { return api_.host_register(base, bytes, cuda::kRegisterPortable); });
     }
 
     Status unpin(void* base) override {
-        return call("cuMemHostUnregister", [&] { return api_.host_unregister(base); });
+        constexpr int kTries = 4;
+        retry_stuck();
+        Status status = unregister(base);
+        for (int tries = 1; tries < kTries && !status; ++tries) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(1 << tries));
+            status = unregister(base);
+        }
+        if (!status) {
+            const std::scoped_lock lock(mutex_);
+            stuck_.push_back(base);
+        }
+        return status;
     }
 
 private:
+    Status unregister(void* base) const {
+        return call("cuMemHostUnregister", [&] {
+            const Code code = api_.host_unregister(base);
+            return code == cuda::kNotRegistered ? kSuccess : code;
+        });
+    }
+
+    // A range that stays registered keeps its pages from the pool, and blocks its addresses.
+    void retry_stuck() {
+        const std::scoped_lock lock(mutex_);
+        std::erase_if(stuck_, [this](void* base) { return static_cast<bool>(unregister(base)); });
+    }
+
     template <typename Body>
     Status call(const char* name, const Body& body) const {
         const Code code = in_context(api_, context_, body);
@@ -191,6 +218,8 @@ private:
     const Api& api_;
     Device device_;
     Context context_;
+    std::mutex mutex_;
+    std::vector<void*> stuck_;
 };
 
 }  // namespace

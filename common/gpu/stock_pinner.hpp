@@ -25,6 +25,7 @@ public:
 
     virtual std::string device_name() const = 0;
     virtual Status pin(void* base, size_t bytes) = 0;
+    // After a failure the range is tried again at every later call, so the caller may forget it.
     virtual Status unpin(void* base) = 0;
 };
 

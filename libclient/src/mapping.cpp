@@ -10,6 +10,7 @@ namespace pinmem::client {
 namespace {
 
 constexpr int kResident = MAP_SHARED | MAP_POPULATE;
+constexpr int kAddressesOnly = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 int protection_for(bool writable) {
     return writable ? PROT_READ | PROT_WRITE : PROT_READ;
@@ -49,8 +50,8 @@ Status Mapping::map_anonymous(const ForkGate& gate, size_t bytes) {
 }
 
 Status Mapping::reserve(const ForkGate& gate, size_t bytes, size_t alignment) {
-    Status status = map_new(gate, bytes + alignment - system_page_size(), PROT_NONE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    Status status =
+        map_new(gate, bytes + alignment - system_page_size(), PROT_NONE, kAddressesOnly, -1);
     if (!status) return status;
     const auto address = reinterpret_cast<uintptr_t>(whole_.data());
     used_ = whole_.subspan(round_up(address, alignment) - address, bytes);
@@ -101,6 +102,13 @@ void Mapping::reset() noexcept {
     }
     used_ = whole_ = {};
     settled_ = false;
+}
+
+void Mapping::retire() noexcept {
+    if (::mmap(whole_.data(), whole_.size(), PROT_NONE, kAddressesOnly | MAP_FIXED, -1, 0) !=
+        MAP_FAILED) {
+        used_ = whole_ = {};
+    }
 }
 
 void Mapping::drop_in_child() noexcept {

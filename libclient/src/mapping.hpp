@@ -32,6 +32,8 @@ public:
     void keep_from_core_dumps();
     Status settle(bool keep_from_children);
     void reset() noexcept;
+    // For a settled range: lets go of the memory, and keeps its addresses from being used again.
+    void retire() noexcept;
 
     std::byte* data() const { return used_.data(); }
     size_t size() const { return used_.size(); }

@@ -76,6 +76,8 @@ Status release(std::unique_ptr<pinmem_slice> slice) {
         [[maybe_unused]] const gpu::Pinner* parents = slice->driver.pinner.release();
     } else if (slice->driver.pinner) {
         status = gpu::unpin_pieces(*slice->driver.pinner, slice->mapping.data(), slice->pieces);
+        // The driver would take later memory at these addresses for the old pages.
+        if (!status) slice->mapping.retire();
     }
     slice->mapping.reset();
     if (slice->info.id != 0) slice->client->session.release(slice->info.id);

@@ -274,7 +274,7 @@ TEST(NamedSlices, AreRemovedByPatternOverManyPagesOfNames) {
         client.acquire(1, {.flags = PINMEM_PERSIST, .name = name.c_str()}).publish();
     }
     EXPECT_EQ(client.list().size(), 72U);
-    EXPECT_EQ(client.remove_matching("model*", {"model[1]", "model6?.*"}), 60U);
+    EXPECT_EQ(client.remove_matching("model*", {"model[1]", "model6[0-9]*"}), 60U);
     EXPECT_EQ(client.list().size(), 12U);
     client.remove("model[1]");
     EXPECT_EQ(errno_of([&] { client.remove("model[1]"); }), ENOENT);

@@ -240,6 +240,7 @@ TEST(Registration, AFailureIsRolledBackAndReported) {
         board.fail("cuMemHostUnregister", 999, 0, 1);
         EXPECT_FAILS(slice.release(), EIO, "cuMemHostUnregister");
         EXPECT_EQ(client.stats().process_bytes, 0U);
+        EXPECT_TRUE(client.acquire(16 * kMiB).registered()) << "it reused the stuck addresses";
         gpu.call("cuDevicePrimaryCtxRelease_v2", 0);
     });
 }

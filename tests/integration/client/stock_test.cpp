@@ -77,6 +77,19 @@ TEST(StockRegistration, DriverErrorsLoseNoCapacity) {
     }
 }
 
+TEST(StockRegistration, PagesThatTheDriverKeptComeBackWhenItRecovers) {
+    const RemoteGpu gpu;
+    const Daemon daemon(on_gpu(gpu, "auto"));
+    const Client client = client_of(daemon);
+    gpu.board().fail("cuMemHostUnregister", 999);
+    client.acquire(2 * kMiB).release();
+    ASSERT_TRUE(daemon.wait_for_log("cannot unregister"));
+    EXPECT_EQ(capacity_fault(daemon.stats()), "");
+    gpu.board().stop_failing();
+    client.acquire(2 * kMiB).release();
+    daemon.wait_until_idle();
+}
+
 TEST(StockRegistration, StockThatTheDriverRefusedIsNotCalledRegistered) {
     const RemoteGpu gpu;
     gpu.board().fail("cuMemHostRegister", 2);
