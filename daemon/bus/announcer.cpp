@@ -26,7 +26,7 @@ int Announcer::on_message(sd_bus_message* message, void* self, sd_bus_error* /*e
         sd_bus_message_is_method_call(message, kObjectManager, "GetManagedObjects") <= 0) {
         return 0;
     }
-    // The reply comes from this same snapshot, so old and new followers end up with one list.
+    // The reply is made in this same turn, so old and new followers end up with one list.
     auto& followers = announcer.followers_;
     if (followers.empty()) {
         announcer.known_ = announcer.objects_.directory();
@@ -72,7 +72,6 @@ void Announcer::announce() {
 
 void Announcer::tick() {
     announce();
-    objects_.forget();
     if (!question_) {
         question_ = link_.ask("NameHasOwner", followers_.front().c_str(), on_presence, this);
     }

@@ -11,8 +11,7 @@ class Server final : public admin::Listener {
 public:
     Server(Reactor& reactor, admin::Admin& admin)
         : link_(reactor, {.attach = [this](sd_bus* bus) { return attach(bus); },
-                          .detach = [this] { detach(); },
-                          .dispatched = [this] { objects_.forget(); }}),
+                          .detach = [this] { detach(); }}),
           objects_(admin),
           commands_(link_, admin),
           signals_(reactor, link_),

@@ -91,7 +91,6 @@ void Link::connect() {
 // One message a turn, so that a flood of calls cannot keep the loop from its clients.
 void Link::dispatch() {
     const int code = sd_bus_process(bus_.get(), nullptr);
-    hooks_.dispatched();
     if (code < 0 || sd_bus_is_open(bus_.get()) <= 0) {
         retry("lost the system bus");
     } else if (!name_refusal_.empty()) {

@@ -27,7 +27,6 @@ public:
     struct Hooks {
         std::function<int(sd_bus*)> attach;  // exports objects; returns a negative errno or not
         std::function<void()> detach;        // drops whatever refers to the old connection
-        std::function<void()> dispatched;    // after each message
     };
 
     // Connects on the loop's next turn.

@@ -167,6 +167,20 @@ int Objects::list(sd_bus_message* call, void* self, sd_bus_error* /*error*/) {
     return code < 0 ? code : sd_bus_send(nullptr, reply, nullptr);
 }
 
+// Every message starts a new snapshot, but for a run of Introspect calls from one caller. Those
+// show no values, and `busctl tree` makes one for each object, which would take quadratic time.
+int Objects::on_message(sd_bus_message* message, void* self, sd_bus_error* /*error*/) {
+    Snapshot& snapshot = static_cast<Objects*>(self)->snapshot_;
+    const char* const sender = sd_bus_message_get_sender(message);
+    const Clock::time_point now = Clock::now();
+    if (sender == nullptr || sd_bus_message_is_method_call(message, nullptr, "Introspect") <= 0) {
+        snapshot = {};
+    } else if (snapshot.introspector != sender || now - snapshot.taken > std::chrono::seconds(1)) {
+        snapshot = {.introspector = sender, .taken = now};
+    }
+    return 0;
+}
+
 int Objects::get_summary(sd_bus* /*bus*/, const char* /*path*/, const char* /*interface*/,
                          const char* property, sd_bus_message* reply, void* self,
                          sd_bus_error* /*error*/) {
@@ -197,7 +211,8 @@ int Objects::attach(sd_bus* bus) {
                                  SD_BUS_VTABLE_UNPRIVILEGED),
         SD_BUS_VTABLE_END,
     });
-    int code = sd_bus_add_object_manager(bus, nullptr, kPath);
+    int code = sd_bus_add_filter(bus, nullptr, on_message, this);
+    if (code >= 0) code = sd_bus_add_object_manager(bus, nullptr, kPath);
     for (const sd_bus_vtable* table : {kMethods.data(), kProperties.data()}) {
         if (code < 0) break;
         code = sd_bus_add_object_vtable(bus, nullptr, kPath, kManagerInterface, table, this);
@@ -209,6 +224,7 @@ int Objects::attach(sd_bus* bus) {
 }
 
 Objects::Directory Objects::directory() {
+    snapshot_ = {};
     Directory directory;
     Branch<PoolView>::add_to(directory, this);
     Branch<AccountView>::add_to(directory, this);

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "daemon/admin.hpp"
+#include "daemon/reactor.hpp"
 
 namespace pinmem::bus {
 
@@ -26,9 +27,8 @@ public:
     explicit Objects(admin::Admin& admin) : admin_(admin) {}
 
     int attach(sd_bus* bus);
+    // As it is now.
     Directory directory();
-    // Drops the snapshot.
-    void forget() { snapshot_ = {}; }
 
 private:
     template <typename View>
@@ -37,6 +37,8 @@ private:
     struct Branch;
 
     struct Snapshot {
+        std::string introspector;  // the caller, if it was taken for an Introspect
+        Clock::time_point taken;
         std::optional<admin::Summary> summary;
         std::tuple<std::optional<ByPath<admin::PoolView>>,
                    std::optional<ByPath<admin::AccountView>>,
@@ -44,6 +46,7 @@ private:
             branches;
     };
 
+    static int on_message(sd_bus_message* message, void* self, sd_bus_error* error);
     static int get_summary(sd_bus* bus, const char* path, const char* interface,
                            const char* property, sd_bus_message* reply, void* self,
                            sd_bus_error* error);

@@ -211,7 +211,7 @@ TEST(BusSignals, MissingBytesGiveTheFirstValueAndTheLastForEachPool) {
         parent.meet();
         ::setenv("DBUS_SYSTEM_BUS_ADDRESS", bus.address().c_str(), 1);
         const auto loop = must(serve::Loop::create(must(serve::make_epoll_poller())));
-        bus::Link link(*loop, {bus::Signals::attach, [] {}, [] {}});
+        bus::Link link(*loop, {bus::Signals::attach, [] {}});
         bus::Signals signals(*loop, link);
         bool sent = false;
         loop->run([&] {
