@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/memfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -24,9 +25,12 @@ int64_t persistent_pages(uint64_t page_size) {
 
 // Returns the change that the kernel made.
 int64_t resize_by(int64_t pages, uint64_t page_size) {
+    const std::string counter = test::hugepage_file("nr_hugepages", page_size);
+    // pinmemd's lock on the count. Without it, a daemon would take this change for its own.
+    const Fd lock(open(counter.c_str(), O_RDONLY | O_CLOEXEC));
+    TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_EX));
     const int64_t before = persistent_pages(page_size);
-    static_cast<void>(write_file(test::hugepage_file("nr_hugepages", page_size),
-                                 concat(std::max<int64_t>(0, before + pages))));
+    static_cast<void>(write_file(counter, concat(std::max<int64_t>(0, before + pages))));
     return persistent_pages(page_size) - before;
 }
 

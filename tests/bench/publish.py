@@ -151,6 +151,7 @@ def draw_chart(results: Entry) -> str:
 
 BLOCKS: dict[str, Callable[[Entry], str]] = {
     "machine": describe_run,
+    "chart": lambda _: "![Median time to get memory, by method and size](performance.svg)",
     "resident": lambda results: race_table(results, "resident_us"),
     "pinned": lambda results: race_table(results, "pinned_us"),
     "targets": target_table,
