@@ -73,7 +73,6 @@ double cpu_ms_of_main_thread(pid_t pid) {
 }
 
 struct Cost {
-    double wall_ms = 0;
     double loop_ms = 0;
     double memory_mib = 0;
 };
@@ -83,22 +82,19 @@ Cost cost_of_crowd(uint64_t pool, size_t count) {
     const Service service({.bytes = pool});
     const pid_t pid = service.daemon.pid();
     const double loop_before = cpu_ms_of_main_thread(pid);
-    const Stopwatch watch;
     uint64_t memory = 0;
     {
         const Crowd crowd(service, count);
         memory = test::read_kib_field(concat("/proc/", pid, "/status"), "VmRSS");
     }
     service.daemon.wait_for_leased(0);
-    return {watch.us() / 1e3, cpu_ms_of_main_thread(pid) - loop_before,
-            static_cast<double>(memory) / kMiB};
+    return {cpu_ms_of_main_thread(pid) - loop_before, static_cast<double>(memory) / kMiB};
 }
 
 void measure_growth(const Run& run, size_t many) {
     const auto measure = [&](size_t count) {
         const Cost cost = cost_of_crowd(scale_pool(run.setup), count);
         const std::string who = concat(count, " clients come and go: ");
-        run.results.figure(who + "wall time", cost.wall_ms, "ms");
         run.results.figure(who + "the event loop's CPU time", cost.loop_ms, "ms");
         run.results.figure(who + "the daemon's memory", cost.memory_mib, "MiB");
         return cost;
