@@ -20,6 +20,7 @@ inline constexpr size_t kMaxMessageBytes = 16384;
 inline constexpr size_t kMaxBatchFds = 32;
 inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr size_t kMaxMetadataBytes = 4096;
+inline constexpr size_t kMaxNamesPerReply = 48;
 inline constexpr uint32_t kWaitForever = UINT32_MAX;
 inline constexpr uint32_t kOwnUser = UINT32_MAX;
 inline constexpr uint64_t kNoLimit = UINT64_MAX;

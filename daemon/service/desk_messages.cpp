@@ -3,12 +3,6 @@
 #include "daemon/service/requests.hpp"
 
 namespace pinmem::service {
-namespace {
-
-// Even with the longest names, this many fit one message.
-constexpr size_t kNamesPerReply = 48;
-
-}  // namespace
 
 template <typename Message>
 Status Desk::dispatch(Connection& connection, const protocol::Frame& frame) {
@@ -144,7 +138,7 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::ListName
         if (creator.uid != caller.identity.uid && !core::Names::may_access(caller, lease, false)) {
             continue;
         }
-        reply.more = reply.names.size() == kNamesPerReply;
+        reply.more = reply.names.size() == protocol::kMaxNamesPerReply;
         if (reply.more) break;
         reply.names.push_back({lease.id, lease.naming->name, creator.uid, creator.gid,
                                lease.naming->mode, naming_flags(*lease.naming),

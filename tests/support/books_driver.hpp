@@ -1,0 +1,125 @@
+// Plays the daemon's part for daemon/core, with no memory behind it: it starts the work that the
+// pools ask for, and the test decides when and how each job ends.
+#pragma once
+
+#include <deque>
+
+#include "daemon/core/books.hpp"
+
+namespace pinmem::test {
+
+class BooksDriver {
+public:
+    struct Job {
+        enum class Kind : uint8_t { kBuild, kReturn, kSearch };
+        Kind kind = Kind::kBuild;
+        core::PoolId pool = 0;
+        uint64_t bytes = 0;
+        std::optional<core::Caller> ordered_by;
+    };
+
+    core::PoolId add_pool(uint64_t bytes, int node = 0, uint64_t unit = 2 * kMiB) {
+        const core::PoolId id = books.broker.add_pool(concat("pool", builds_.size()), node, unit);
+        builds_.push_back(0);
+        resize(id, bytes);
+        return id;
+    }
+
+    void resize(core::PoolId id, uint64_t bytes) {
+        core::Pool& pool = books.broker.pool(id);
+        pool.add(excess_over(bytes, pool.capacity()), 0);
+        books.broker.set_target(id, bytes);
+    }
+
+    std::shared_ptr<const core::Owner> owner(uint32_t pid, uint32_t uid = 1000,
+                                             const std::string& cgroup = "/") {
+        return books.accounts.owner(
+            {.pid = pid, .uid = uid, .gid = uid, .groups = {uid}, .cgroup = cgroup});
+    }
+
+    core::Request request(std::shared_ptr<const core::Owner> owner, uint64_t bytes) {
+        return {.caller = {owner->identity.pid, ++last_request},
+                .owner = std::move(owner),
+                .bytes = bytes,
+                .arrived = now};
+    }
+
+    void end(core::LeaseId id) {
+        for (const core::Piece& piece : books.end(id)) give_back(piece.pool, piece.bytes);
+    }
+
+    // Settles the books, and starts what is then due.
+    std::vector<core::Outcome> settle(bool idle = false) {
+        std::vector<core::Outcome> outcomes = books.settle(now);
+        for (const core::Outcome& outcome : outcomes) {
+            if (!outcome.created) continue;
+            for (const core::Piece& piece : books.broker.find(outcome.lease)->pieces) {
+                if (piece.trimmed > 0) give_back(piece.pool, piece.trimmed);
+            }
+        }
+        for (const core::Order& order : books.broker.take_orders()) {
+            jobs.push_back({Job::Kind::kBuild, order.pool, order.bytes, order.caller});
+        }
+        for (core::PoolId id = 0; id < builds_.size(); ++id) start_work(id, idle);
+        return outcomes;
+    }
+
+    void search(core::PoolId id) {
+        const uint64_t bytes = books.broker.pool(id).begin_search();
+        if (bytes > 0) jobs.push_back({Job::Kind::kSearch, id, bytes});
+    }
+
+    void finish(const Job& job, bool success = true) {
+        core::Pool& pool = books.broker.pool(job.pool);
+        const uint64_t got = success ? job.bytes : 0;
+        if (job.kind == Job::Kind::kReturn) return pool.returned(job.bytes, got);
+        if (job.kind == Job::Kind::kSearch) return pool.found(got);
+        if (job.ordered_by) {
+            books.broker.order_done(*job.ordered_by);
+        } else {
+            --builds_[job.pool];
+        }
+        if (success) return pool.built(++last_extent, job.bytes);
+        pool.build_failed(job.bytes);
+    }
+
+    // Lets every job succeed until none is left, and returns all outcomes on the way.
+    std::vector<core::Outcome> run() {
+        std::vector<core::Outcome> all;
+        for (;;) {
+            for (core::Outcome& outcome : settle(true)) all.push_back(std::move(outcome));
+            if (jobs.empty()) return all;
+            for (const Job& job : std::exchange(jobs, {})) finish(job);
+        }
+    }
+
+    core::Books books{"pinmem.toml", [](int from, int to) { return 10 + std::abs(from - to); }};
+    core::Time now{std::chrono::hours(1)};
+    std::deque<Job> jobs;
+    unsigned builds_at_once = 2;  // for each pool
+    uint64_t last_request = 0;
+    core::ExtentId last_extent = 0;
+
+private:
+    void give_back(core::PoolId pool, uint64_t bytes) {
+        jobs.push_back({Job::Kind::kReturn, pool, bytes});
+    }
+
+    void start_work(core::PoolId id, bool idle) {
+        const core::Ladder ladder = books.broker.ladder();
+        core::Pool& pool = books.broker.pool(id);
+        for (const core::Piece& piece : pool.take_surplus(ladder, idle)) give_back(id, piece.bytes);
+        pool.take_shed();
+        while (builds_[id] < builds_at_once) {
+            const auto bytes = pool.next_build(ladder, idle);
+            if (!bytes) break;
+            pool.begin_build(*bytes);
+            ++builds_[id];
+            jobs.push_back({Job::Kind::kBuild, id, *bytes});
+        }
+    }
+
+    std::vector<unsigned> builds_;
+};
+
+}  // namespace pinmem::test
