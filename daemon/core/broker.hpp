@@ -62,6 +62,8 @@ public:
     void skip_lease_ids(LeaseId next) { next_lease_ = std::max(next_lease_, next); }
 
 private:
+    // The last kind of bytes that a plan counts on.
+    enum class Reach : uint8_t { kReady, kRefilling, kMissing };
     struct Waiter {
         Request request;
         std::vector<Route> routes;  // found again when the pools change
@@ -82,7 +84,7 @@ private:
 
     Outcome grant(Waiter& waiter, const Route& route, const Plan& plan, Time now);
     Lease& enter(Lease lease);
-    Plan plan(const Waiter& waiter, const Route& route, bool with_missing) const;
+    Plan plan(const Waiter& waiter, const Route& route, Reach reach) const;
     void claim(const Waiter& waiter, const Route& route, const Plan& plan);
     void wake_at(Time when);
     Refusal no_space(const Route& route, bool ever) const;

@@ -53,20 +53,22 @@ void Pool::adopt_leased(uint64_t bytes) {
     leased_ += bytes;
 }
 
-void Pool::compose(uint64_t bytes, const Ladder& /*ladder*/, std::vector<Piece>& pieces) const {
+void Pool::compose(uint64_t bytes, const Ladder& ladder, std::vector<Piece>& pieces) const {
     assert(bytes <= ready_);
     uint64_t sizes = stocked_sizes();
     size_t taken = 0;  // from the largest size that is left
     while (bytes > 0) {
         const uint64_t largest = std::bit_floor(sizes);
-        const uint64_t fit = best_fit(sizes, bytes);
+        // A few more fds cost a hand-out less than a trim does, while there is room for extents.
+        const bool exact = !ladder.crowded && (bytes & ~sizes) == 0;
+        const uint64_t fit = exact ? std::bit_floor(bytes) : best_fit(sizes, bytes);
         const uint64_t size = fit != 0 ? fit : largest;
         const std::vector<ExtentId>& stock = size_class(size).stock;
         const uint64_t used = std::min(size, bytes);
         const size_t index = stock.size() - 1 - (size == largest ? taken : 0);
         pieces.push_back({stock[index], id_, used, size - used});
         bytes -= used;
-        if (++taken == stock.size()) {
+        if (size == largest && ++taken == stock.size()) {
             sizes &= ~size;
             taken = 0;
         }

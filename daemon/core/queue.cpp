@@ -60,9 +60,11 @@ void Broker::serve(Time now, std::vector<Outcome>& outcomes) {
     }
 }
 
-Plan Broker::plan(const Waiter& waiter, const Route& route, bool with_missing) const {
-    const auto room = [this, with_missing](PoolId id) {
-        return excess_over(pools_[id].available(with_missing), claimed_[id]);
+Plan Broker::plan(const Waiter& waiter, const Route& route, Reach reach) const {
+    const auto room = [this, reach](PoolId id) {
+        const uint64_t most = reach == Reach::kReady ? pools_[id].ready() : kUnlimited;
+        const uint64_t available = pools_[id].available(reach == Reach::kMissing);
+        return excess_over(std::min(most, available), claimed_[id]);
     };
     return make_plan(pools_, route, waiter.request.placement, room);
 }
@@ -103,8 +105,14 @@ std::optional<Outcome> Broker::consider(Waiter& waiter, Time now) {
 
     for (const Route& route : waiter.routes) {
         if (&route != &least && Accounts::obstacle(owner, route.bytes, named, false)) continue;
-        const Plan planned = plan(waiter, route, false);
-        if (planned.complete) return serve_planned(waiter, route, planned, now);
+        Plan planned = plan(waiter, route, Reach::kRefilling);
+        if (!planned.complete) continue;
+        // The right node is worth waiting for a refill. If the slice cannot be there, nothing is.
+        if (planned.remote || (request.placement.node < 0 && !request.placement.spread)) {
+            Plan at_once = plan(waiter, route, Reach::kReady);
+            if (at_once.complete) planned = std::move(at_once);
+        }
+        return serve_planned(waiter, route, planned, now);
     }
     return serve_unplanned(waiter, now);
 }
@@ -139,7 +147,7 @@ std::optional<Outcome> Broker::serve_unplanned(Waiter& waiter, Time now) {
         return refused(request, no_space(route, true));
     }
 
-    const Plan hoped = plan(waiter, route, true);
+    const Plan hoped = plan(waiter, route, Reach::kMissing);
     needs_missing_ |= hoped.complete;
     if (hoped.complete && !waiter.grace_end) waiter.grace_end = now + kGrace;
     const bool in_grace = hoped.complete && !request.deadline && now < waiter.grace_end;

@@ -40,5 +40,7 @@ executable(
   build_by_default: false,
 )
 
+executable('simulation', 'simulation.cpp', dependencies: daemon_dep, build_by_default: false)
+
 subdir('peers')
 subdir('heap')

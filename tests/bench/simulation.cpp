@@ -55,7 +55,8 @@ public:
         const std::string prefix = workload_.name + ": ";
         report_figure(prefix + "mean fullness", 100 * fullness_ / measured, "%");
         report_figure(prefix + "mean leases", leases_ / measured, "leases");
-        report_figure(prefix + "grants that trim", 100 * static_cast<double>(trims_) / measured, "%");
+        report_figure(prefix + "grants that trim", 100 * static_cast<double>(trims_) / measured,
+                      "%");
         report_target(prefix + "most extents, against the fd store's budget",
                       static_cast<double>(most_extents_), "<=", state::kMostSlots);
         report_target(prefix + "requests served without a wait, %",
@@ -101,14 +102,16 @@ private:
     }
 
     void settle() {
-        for (const core::Outcome& outcome : driver_.settle(driver_.now - last_activity_ >= kIdleAfter)) {
+        for (const core::Outcome& outcome :
+             driver_.settle(driver_.now - last_activity_ >= kIdleAfter)) {
             const core::Lease* lease = driver_.books.broker.find(outcome.lease);
             if (lease != nullptr) granted(*lease);
             measure(outcome, lease);
         }
         for (const Job& job : std::exchange(driver_.jobs, {})) {
             const Seconds zeroing = kZeroingPerGiB * static_cast<double>(job.bytes) / kGiB;
-            after(job.kind == Job::Kind::kBuild ? zeroing : kReturn, [this, job] { driver_.finish(job); });
+            after(job.kind == Job::Kind::kBuild ? zeroing : kReturn,
+                  [this, job] { driver_.finish(job); });
         }
     }
 

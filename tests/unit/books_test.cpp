@@ -56,7 +56,9 @@ protected:
 };
 
 TEST(Ladder, FullExtentGrowsWithThePools) {
-    const auto full = [](uint64_t total) { return core::Ladder{total}.full_extent(2 * kMiB, total); };
+    const auto full = [](uint64_t total) {
+        return core::Ladder{total}.full_extent(2 * kMiB, total);
+    };
     EXPECT_EQ(full(2 * kMiB), 2 * kMiB);
     EXPECT_EQ(full(kGiB), 64 * kMiB);
     EXPECT_EQ(full(64 * kGiB), 256 * kMiB);
@@ -75,6 +77,15 @@ TEST_F(Books, AnySizeIsServedFromStockWithUnderAPageOfWaste) {
         run();
         EXPECT_EQ(pool().ready(), kGiB);
     }
+}
+
+TEST_F(Books, SizeThatTheLadderAddsUpToIsNotTrimmed) {
+    fill(kGiB);
+    Sizes sizes;
+    for (const core::Piece& piece : books.broker.find(get(1, 166 * kMiB).lease)->pieces) {
+        sizes.push_back((piece.bytes + piece.trimmed) / kMiB);
+    }
+    EXPECT_EQ(sizes, (Sizes{64, 64, 32, 4, 2}));
 }
 
 TEST_F(Books, SmallRequestIsZeroedToOrderRatherThanCutFromALargeExtent) {
@@ -242,7 +253,8 @@ TEST(Rulebook, RunTimeAndCloserCgroupRulesWin) {
     EXPECT_EQ(limit("/a\\x2db"), 4U);
     EXPECT_EQ(limit("/node1.scope/job_7"), 5U);
     EXPECT_EQ(limit("/node1.scope/job_7/step"), 0U);
-    EXPECT_EQ(core::cgroup_lineage("/a/bc/d"), (std::vector<std::string>{"/", "/a", "/a/bc", "/a/bc/d"}));
+    EXPECT_EQ(core::cgroup_lineage("/a/bc/d"),
+              (std::vector<std::string>{"/", "/a", "/a/bc", "/a/bc/d"}));
 }
 
 TEST_F(Books, CreationsOfOneNameThatWaitForTheRefillShareOneLease) {

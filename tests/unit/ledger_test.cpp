@@ -70,20 +70,22 @@ TEST(GoldenLedger, OpensWhole) {
     EXPECT_EQ(std::tie(ledger.head.boot, ledger.head.next_lease), std::tuple("boot", 1000U));
     ASSERT_EQ(ledger.extents.size(), 3U);
     const ExtentRecord& e = ledger.extents.at(4);
-    EXPECT_EQ(std::tie(e.pool, e.node, e.pool_backing, e.backing, e.unit, e.bytes, e.device, e.inode,
-                       e.revoked),
-              std::tuple("2M-node1", 1, Backing::kThp, Backing::kShmem, 2 * kMiB, 8 * kMiB, 15U, 104U,
-                         true));
+    EXPECT_EQ(std::tie(e.pool, e.node, e.pool_backing, e.backing, e.unit, e.bytes, e.device,
+                       e.inode, e.revoked),
+              std::tuple("2M-node1", 1, Backing::kThp, Backing::kShmem, 2 * kMiB, 8 * kMiB, 15U,
+                         104U, true));
 
     const LeaseRecord& l = ledger.leases.at(7);
-    EXPECT_EQ(std::tie(l.pieces.at(0).extent, l.pieces.at(0).bytes, l.requested, l.created, l.released),
-              std::tuple(2U, 6 * kMiB, 5 * kMiB, 3, true));
+    EXPECT_EQ(
+        std::tie(l.pieces.at(0).extent, l.pieces.at(0).bytes, l.requested, l.created, l.released),
+        std::tuple(2U, 6 * kMiB, 5 * kMiB, 3, true));
     const OwnerRecord& o = l.owner.at(0);
-    EXPECT_EQ(std::tie(o.pid, o.start_time, o.uid, o.gid, o.groups, o.cgroup, o.command, o.user),
-              std::tuple(42U, 99U, 1000U, 100U, std::vector<uint32_t>{100, 44}, "/job", "train", "user"));
+    EXPECT_EQ(
+        std::tie(o.pid, o.start_time, o.uid, o.gid, o.groups, o.cgroup, o.command, o.user),
+        std::tuple(42U, 99U, 1000U, 100U, std::vector<uint32_t>{100, 44}, "/job", "train", "user"));
     const NamingRecord& n = l.naming.at(0);
-    EXPECT_EQ(std::tie(n.name, n.mode, n.persistent, n.ttl_ms, n.linked, n.published, n.published_at,
-                       n.metadata),
+    EXPECT_EQ(std::tie(n.name, n.mode, n.persistent, n.ttl_ms, n.linked, n.published,
+                       n.published_at, n.metadata),
               std::tuple("weights", 0640U, true, 60'000U, true, true, 5, "meta"));
 
     const RuleRecord& r = ledger.overrides.rules.at(0);
@@ -112,7 +114,8 @@ TEST(GoldenLedger, NewerFormatIsToldFromDamage) {
 }
 
 TEST(GoldenLedger, WriteThatWasNeverCommittedIsIgnored) {
-    EXPECT_EQ(must(parse_journal(golden() + "\x01\x02half an entry")), must(parse_journal(golden())));
+    EXPECT_EQ(must(parse_journal(golden() + "\x01\x02half an entry")),
+              must(parse_journal(golden())));
 }
 
 TEST_F(LedgerFile, ExtentInTwoLeasesIsDamage) {
@@ -136,7 +139,8 @@ TEST_F(LedgerFile, HoldsEveryCommitThroughItsCompactions) {
             journal_.erase(key);
             expected.erase(key);
         } else {
-            journal_.put(key, expected[key] = std::string(random() % 4000, static_cast<char>(step)));
+            journal_.put(key,
+                         expected[key] = std::string(random() % 4000, static_cast<char>(step)));
         }
         ASSERT_TRUE(journal_.commit());
         if (step % 100 != 0) continue;

@@ -6,3 +6,16 @@ test(
   protocol: 'gtest',
   suite: 'unit',
 )
+
+test(
+  'core',
+  executable(
+    'core_test',
+    files('books_test.cpp', 'ledger_test.cpp', 'model_test.cpp', 'protocol_test.cpp'),
+    dependencies: [daemon_dep, support_dep],
+  ),
+  env: {'PINMEM_TEST_GOLDEN': meson.current_source_dir() / 'golden'},
+  protocol: 'gtest',
+  suite: 'unit',
+  timeout: 120,
+)

@@ -83,14 +83,16 @@ protected:
 
     void finish_a_job() {
         if (driver_.jobs.empty()) return;
-        const auto chosen = driver_.jobs.begin() + static_cast<ptrdiff_t>(pick(driver_.jobs.size()));
+        const auto chosen =
+            driver_.jobs.begin() + static_cast<ptrdiff_t>(pick(driver_.jobs.size()));
         const BooksDriver::Job job = *chosen;
         driver_.jobs.erase(chosen);
         driver_.finish(job, pick(25) != 0);
     }
 
     void change_a_quota() {
-        const core::AccountKey key = keys_of(static_cast<uint32_t>(1 + pick(kProcesses))).at(pick(5));
+        const core::AccountKey key =
+            keys_of(static_cast<uint32_t>(1 + pick(kProcesses))).at(pick(5));
         if (pick(2) == 0) {
             limits_[key] = pick(200) * kPage;
             driver_.books.accounts.set_rule({key.first, key.second, key.second, {limits_[key]}});
@@ -160,7 +162,8 @@ protected:
             }
         }
         for (const core::Pool& pool : driver_.books.broker.pools()) {
-            ASSERT_EQ(pool.capacity(), pool.ready() + pool.refilling() + pool.leased() + pool.missing());
+            ASSERT_EQ(pool.capacity(),
+                      pool.ready() + pool.refilling() + pool.leased() + pool.missing());
             ASSERT_TRUE(pool.balanced());
         }
         ASSERT_EQ(total(&core::Pool::leased), held_under({AccountKind::kCgroup, "/jobs"}));

@@ -1,6 +1,8 @@
 // The wire format. The golden bytes are released: if one of these fails, old programs break.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "common/size.hpp"
 #include "protocol/frame.hpp"
 
@@ -27,7 +29,8 @@ std::string with_length(std::string packet) {
 template <typename Message>
 void expect_bytes(const Message& message, std::string_view type, std::string_view body,
                   size_t fd_count = 0) {
-    const std::string golden = with_length(from_hex(concat("00000000", type, "0700000000000000", body)));
+    const std::string golden =
+        with_length(from_hex(concat("00000000", type, "0700000000000000", body)));
     EXPECT_EQ(encode(7, message, fd_count), golden);
     for (const std::string& packet : {golden, with_length(golden + "later")}) {
         const auto decoded = decode<Message>(*parse_frame(packet));
@@ -80,7 +83,8 @@ TEST(GoldenWire, Replies) {
 
 TEST(GoldenWire, Flags) {
     const std::vector<uint32_t> bits = {1, 2, 4, 8, 16, 32};
-    EXPECT_EQ((std::vector{kStrict, kSpread, kPersist, kExclusive, kWaitPublished, kWritable}), bits);
+    EXPECT_EQ((std::vector{kStrict, kSpread, kPersist, kExclusive, kWaitPublished, kWritable}),
+              bits);
     EXPECT_EQ((std::vector{kIsLocked, kWasRegistered, kIsWritable, kIsCreator, kIsPublished,
                            kIsPersistent}),
               bits);
@@ -95,7 +99,8 @@ TEST(Frame, LengthMustBeThePacketsOwn) {
 }
 
 TEST(Frame, HugeCountIsAnErrorAndNotAnAllocation) {
-    const std::string packet = with_length(encode(1, Batch{}).substr(0, kHeaderBytes) + "\xff\xff\xff\xff");
+    const std::string packet =
+        with_length(encode(1, Batch{}).substr(0, kHeaderBytes) + "\xff\xff\xff\xff");
     EXPECT_FALSE(decode<Batch>(*parse_frame(packet)));
 }
 
