@@ -26,5 +26,12 @@ test_gpu_dep = declare_dependency(
   ),
   dependencies: harness_dep,
 )
-test_depends += [test_libcuda, test_libhip]
+# Not the libraries themselves: meson would put them on every test's library path, where they
+# would hide both a real driver and the lack of one.
+test_depends += custom_target(
+  'test-drivers',
+  output: 'drivers.stamp',
+  command: ['touch', '@OUTPUT@'],
+  depends: [test_libcuda, test_libhip],
+)
 test_env += {'PINMEM_TEST_CUDA_DIR': meson.current_build_dir()}
