@@ -6,6 +6,8 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pinmem
 PATH=$PATH:/usr/sbin:/sbin
+# Or ccache would pass over every file that uses the precompiled header.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 
 say() { echo "run: $*" >&2; }
 die() {

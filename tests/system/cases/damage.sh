@@ -51,4 +51,4 @@ overwrite_ledger() {
 
 case_a_damaged_ledger_is_not_trusted() { distrusts 'ledger.*damaged' overwrite_ledger 40 garbage; }
 case_a_newer_ledger_is_not_trusted() { distrusts 'ledger.*newer' overwrite_ledger 8 '\x7f'; }
-case_a_missing_ledger_is_not_trusted() { distrusts ledger rm /run/pinmem/socket.ledger; }
+case_a_missing_ledger_is_not_trusted() { distrusts 'no record' rm /run/pinmem/socket.ledger; }

@@ -15,6 +15,7 @@ install -m 755 /host/bin/* /usr/local/bin
 source /opt/tests/guest/lib.sh
 # They would take most of each daemon-reload, and generate nothing here.
 rm /lib/systemd/system-generators/*
+ln -s /dev/null /run/systemd/system/modprobe@nvidia_uvm.service
 install_tree
 
 if [[ $1 == --exec ]]; then
