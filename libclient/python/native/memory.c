@@ -145,6 +145,9 @@ static int exporter_get_buffer(Exporter* self, Py_buffer* view, int flags) {
     return memory_get_buffer((Memory*)self->memory, view, flags);
 }
 
+/* Never called, as views belong to the Memory. Without it numpy.frombuffer would keep no view. */
+static void exporter_release_buffer(PyObject* Py_UNUSED(self), Py_buffer* Py_UNUSED(view)) {}
+
 static void exporter_dealloc(Exporter* self) {
     Py_CLEAR(self->memory);
     Py_CLEAR(self->lent);
@@ -162,6 +165,7 @@ PyTypeObject exporter_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = PyType_GenericNew,
     .tp_dealloc = (destructor)exporter_dealloc,
-    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = (getbufferproc)exporter_get_buffer},
+    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = (getbufferproc)exporter_get_buffer,
+                                     .bf_releasebuffer = exporter_release_buffer},
     .tp_members = exporter_members,
 };

@@ -15,6 +15,8 @@ MIB = 1 << 20
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("PINMEM_BUILD", ROOT / "build/test"))
 PATIENCE = 60
+# So that the hugepages go back even if the tests crash.
+STOP_WITH_PARENT = ["setpriv", "--pdeathsig", "TERM"]
 
 
 def wait_until(condition):
@@ -79,7 +81,7 @@ class Daemon:
         (folder / "pinmem.toml").write_text(config)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*self._command, "--config", folder / "pinmem.toml"],
+                [*STOP_WITH_PARENT, *self._command, "--config", folder / "pinmem.toml"],
                 env=self._environment,
                 stderr=log,
             )
@@ -88,7 +90,7 @@ class Daemon:
         assert self.process.poll() is None, self._log.read_text()
         try:
             stats = pinmem._native.Client(self.socket.encode(), 0).stats()
-        except pinmem.NoDaemonError:
+        except (pinmem.NoDaemonError, pinmem.WaitTimeoutError):  # hugepages can take long to find
             return False
         return stats["ready_bytes"] == stats["capacity_bytes"]
 
@@ -107,6 +109,7 @@ class Daemon:
             self.process.wait(PATIENCE)
         finally:
             self.process.kill()
+            self.process.wait()
             subprocess.run([*self._command, "--release-hugepages"], env=self._environment)
         log = self._log.read_text()
         self._folder.cleanup()
