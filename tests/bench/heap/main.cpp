@@ -158,6 +158,7 @@ int run(bool quick) {
 }  // namespace pinmem::bench
 
 int main(int argc, char** argv) {
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
     const bool quick = argc == 2 && std::string_view(argv[1]) == "--quick";
     if (argc > 1 && !quick) {
         std::fputs("usage: heap-bench [--quick]\n", stderr);

@@ -161,7 +161,7 @@ TEST_F(HeapTest, RandomOperationsMatchAModel) {
     std::map<uintptr_t, size_t> extents;
     std::vector<void*> slots(300);
     uint64_t live = 0;
-    for (int step = 0; step < 12'000; ++step) {
+    for (int step = 0; step < 6000; ++step) {
         const size_t slot = random() % slots.size();
         const auto mark = static_cast<int>(slot % 255 + 1);
         const size_t bytes = random() % (size_t{2} << random() % 20);

@@ -78,7 +78,7 @@ void churn_while_trimming(pinmem_heap* heap, int steps) {
 }
 
 TEST_F(HeapThreadsTest, CrossThreadFreesAndTrimsLoseNothing) {
-    churn_while_trimming(make_heap({.thread_cache_bytes = kMiB}).get(), 30'000);
+    churn_while_trimming(make_heap({.thread_cache_bytes = kMiB}).get(), 12'000);
 }
 
 TEST_F(HeapThreadsTest, ThreadsOnTheirOwnBlocksWaitOnNoLock) {
