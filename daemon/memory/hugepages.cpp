@@ -79,6 +79,10 @@ Status write_change(uint64_t page_size, int node, int64_t pages) {
     return status;
 }
 
+void report(const Status& status) {
+    if (!status) log::warning("cannot give hugepages back: {}", status.error().message);
+}
+
 }  // namespace
 
 uint64_t unclaimed_hugepages(uint64_t page_size, int node, uint64_t reserved_here) {
@@ -154,65 +158,77 @@ Status KernelPools::change(uint64_t page_size, int node, int64_t pages) {
     return status ? saved : status;
 }
 
+// Grows by `fresh` pages, and by the node's surplus: while there is any, each page that the pool
+// frees leaves the kernel's pool, whoever's the surplus is.
+Status KernelPools::grow(const Key& key, int64_t fresh) {
+    const int64_t pages = std::max<int64_t>(fresh, 0) + surplus(key.first, key.second);
+    return pages > 0 ? change(key.first, key.second, pages) : Status{};
+}
+
+// Somebody else may have lowered the count, and so taken back pages that were added.
+Result<int64_t> KernelPools::recount(const Key& key) {
+    auto there = persistent(key.first, key.second);
+    if (there) entries_[key].added = std::min(entries_[key].added, *there);
+    return there;
+}
+
 Status KernelPools::take(uint64_t page_size, int node, uint64_t pages, uint64_t lacking) {
     const std::lock_guard lock(mutex_);
-    Entry& entry = entries_[{page_size, node}];
+    const Key key{page_size, node};
+    Entry& entry = entries_[key];
     entry.pooled += static_cast<int64_t>(pages);
-    // Surplus pages are in use, so turning them back frees nothing: they come on top.
-    const int64_t most = entry.pooled - entry.added;
-    const int64_t growth = std::min(static_cast<int64_t>(lacking), most) +
-                           std::min(surplus(page_size, node), lacking > 0 ? INT64_MAX : most);
-    return growth > 0 && most > 0 ? change(page_size, node, growth) : Status{};
+    if (const auto there = recount(key); !there) return there.error();
+    return grow(key, std::min(static_cast<int64_t>(lacking), entry.pooled - entry.added));
 }
 
 void KernelPools::restore(uint64_t page_size, int node) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
-    Entry& entry = entries_[{page_size, node}];
+    const Key key{page_size, node};
+    Entry& entry = entries_[key];
     const auto now = std::chrono::steady_clock::now();
-    const auto there = persistent(page_size, node);
+    const auto there = recount(key);
     if (!there || now < entry.next_restore) return;
-    const int64_t lacking = entry.pooled - std::max(*there, entry.added);
-    if (lacking <= 0) return;
-    entry.next_restore = now + std::chrono::seconds(30);
-    if (const Status status = change(page_size, node, lacking); !status) {
-        log::debug("cannot grow the kernel's pool: {}", status.error().message);
-    }
+    const Status status = grow(key, entry.pooled - *there - surplus(page_size, node));
+    if (!status) log::debug("cannot grow the kernel's pool: {}", status.error().message);
+    const auto after = persistent(page_size, node);
+    if (!status || !after || *after < entry.pooled)
+        entry.next_restore = now + std::chrono::seconds(30);
 }
 
-Status KernelPools::give_back(const Key& key, int64_t pages) {
+Status KernelPools::give_back(const Key& key, int64_t pages, bool only_free) {
     // The kernel may have taken another node's pages from this one: mind the sum too.
     int64_t added_in_all = 0;
     for (const auto& [other, entry] : entries_) {
         if (other.first == key.first) added_in_all += entry.added;
     }
     pages = std::min({pages, entries_[key].added, added_in_all});
+    if (pages > 0 && only_free) {
+        pages =
+            std::min(pages, static_cast<int64_t>(unclaimed_hugepages(key.first, key.second, 0)));
+    }
     return pages > 0 ? change(key.first, key.second, -pages) : Status{};
 }
 
 void KernelPools::release(uint64_t page_size, int node, uint64_t pages) {
     const std::lock_guard lock(mutex_);
     entries_[{page_size, node}].pooled -= static_cast<int64_t>(pages);
-    if (const Status status = give_back({page_size, node}, static_cast<int64_t>(pages)); !status) {
-        log::warning("cannot give hugepages back: {}", status.error().message);
-    }
+    report(give_back({page_size, node}, static_cast<int64_t>(pages), true));
 }
 
-Status KernelPools::trim() {
+void KernelPools::trim() {
     const std::lock_guard lock(mutex_);
-    Status result;
-    for (const auto& [key, entry] : entries_) {
-        if (Status status = give_back(key, entry.added - entry.pooled); !status) result = status;
-    }
-    return result;
+    for (const auto& [key, entry] : entries_)
+        report(give_back(key, entry.added - entry.pooled, true));
 }
 
 Status KernelPools::release_all() {
-    {
-        const std::lock_guard lock(mutex_);
-        for (auto& [key, entry] : entries_) entry.pooled = 0;
+    const std::lock_guard lock(mutex_);
+    Status result;
+    for (const auto& [key, entry] : entries_) {
+        if (Status status = give_back(key, entry.added, false); !status) result = status;
     }
-    return trim();
+    return result;
 }
 
 bool KernelPools::covers(uint64_t page_size, int node) const {

@@ -25,15 +25,17 @@ public:
     explicit KernelPools(std::string path);
 
     // Enters `pages` as part of a pool, and grows the kernel's pool until `lacking` more are free.
-    // It never adds more than the pools' size in all, so nr_hugepages cannot creep. May fall short.
+    // It allocates no more than the pools' size in all, so nr_hugepages cannot creep. May fall
+    // short.
     Status take(uint64_t page_size, int node, uint64_t pages, uint64_t lacking);
-    // Grows the kernel's pool if it is smaller than the pools that draw on it. Only now and then,
-    // since a vain attempt makes the kernel compact memory.
+    // Grows the kernel's pool if it is smaller than the pools that draw on it. A vain attempt makes
+    // the kernel compact memory, so the next one waits.
     void restore(uint64_t page_size, int node);
     // Takes `pages` out of a pool, and gives back as many if they were added.
     void release(uint64_t page_size, int node, uint64_t pages);
-    // Gives back whatever was added beyond the pools' size.
-    Status trim();
+    // Gives back the free pages that were added beyond the pools' size.
+    void trim();
+    // Gives back all that was added, in use or not.
     Status release_all();
     // Whether as many pages were added as the pools have, so that any that are lacking are in use.
     bool covers(uint64_t page_size, int node) const;
@@ -48,7 +50,9 @@ private:
     };
 
     Status change(uint64_t page_size, int node, int64_t pages);
-    Status give_back(const Key& key, int64_t pages);
+    Status grow(const Key& key, int64_t fresh);
+    Result<int64_t> recount(const Key& key);
+    Status give_back(const Key& key, int64_t pages, bool only_free);
     void settle();
     Status save() const;
 

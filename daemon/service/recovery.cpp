@@ -206,9 +206,7 @@ Status Recovery::open_pools() {
         reserved_.push_back(source->reserved);
         announce(site_.depots[id]);
     }
-    if (const Status status = site_.kernel.trim(); !status) {
-        log::warning("cannot give hugepages back: {}", status.error().message);
-    }
+    site_.kernel.trim();
     return {};
 }
 

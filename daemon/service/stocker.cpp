@@ -51,8 +51,9 @@ void Stocker::run(Clock::time_point now) {
             warehouse_.discard({piece});
         }
         if (const core::Shed shed = pool.take_shed(); shed.bytes > 0) {
-            site_.workers.resize.submit([supply = site_.depots[id].supply, shed] {
+            site_.workers.resize.submit([this, supply = site_.depots[id].supply, shed] {
                 supply->shrink(shed.bytes, shed.reserved);
+                site_.kernel.trim();  // for a leftover pool, whose pages belong to no supply
             });
         }
         // One more than there are threads, so that none waits for the loop between two extents.
