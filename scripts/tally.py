@@ -39,14 +39,12 @@ class Tally:
             else:
                 self.passed += 1
 
-    def add_program(self, build: Path, run: dict[str, Any]) -> None:
-        """Counts one entry of meson's log."""
-        name, result, output = run["name"], run["result"], run.get("stdout", "")
-        prefix = "--gtest_output=xml:"
-        reports = [build / a.removeprefix(prefix) for a in run["command"] if a.startswith(prefix)]
+    def add_program(self, name: str, run: dict[str, Any], report: Path | None) -> None:
+        """Counts one entry of meson's log. Only a GoogleTest program has a report."""
+        result, output = run["result"], run.get("stdout", "")
         failures = len(self.failed)
-        if reports and (result == "OK" or reports[0].exists()):
-            self.add_report(name, reports[0])
+        if report and (result == "OK" or report.exists()):
+            self.add_report(name, report)
         elif result == "OK":
             self.passed += 1
         elif result == "SKIP":
@@ -65,8 +63,14 @@ def reason(message: str) -> str:
 def main(build: Path, reports: list[Path]) -> int:
     tally = Tally()
     log = build / "meson-logs" / "testlog.json"
-    for line in log.read_text().splitlines() if log.exists() else []:
-        tally.add_program(build, json.loads(line))
+    gtest_reports = {
+        test["name"]: build / (test["workdir"] or "") / f"{test['name']}.xml"
+        for test in json.loads((build / "meson-info" / "intro-tests.json").read_text())
+        if test["protocol"] == "gtest"
+    }
+    for run in map(json.loads, log.read_text().splitlines() if log.exists() else []):
+        name = re.split(" / |:", run["name"])[-1].strip()  # "PROJECT:SUITE / NAME"
+        tally.add_program(name, run, gtest_reports.get(name))
     for report in reports:
         tally.add_report(report.stem, report)
     if not (tally.passed or tally.failed or tally.skipped):
