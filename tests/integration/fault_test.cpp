@@ -84,12 +84,17 @@ protected:
 TEST_F(Killed, AtEverySystemCallOfAGrant) {
     unsigned delivered = 0;
     const auto calls = sweep({}, [&](const Fault& fault) {
+        // Rebuilt in one go, the stock is 2 + 4 + 8 MiB. So the second slice needs a trim.
+        use_the_rest(daemon_, kRest);
+        daemon_.wait_until_filled();
         RawClient client = daemon_.connect();
+        RawSlice first = must(client.acquire({.bytes = kSlice}));
         injector_.arm(fault);
         const Result<RawSlice> slice = client.acquire({.bytes = kSlice});
         // A second reply shows that the daemon has finished with the first.
         static_cast<void>(client.call<protocol::Stats>(protocol::GetStats{}));
         const Fired fired = restart_if_killed();
+        must(daemon_.connect().release(first));
         if (slice) {
             expect_held(*slice);
             delivered += fired.count;

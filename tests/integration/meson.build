@@ -35,14 +35,16 @@ machine_test = executable(
 
 soak = executable('soak', 'soak.cpp', dependencies: clients_dep)
 
+# One at a time, because a daemon that starts takes the hugepages that another is just reclaiming.
 foreach loop : event_loops
   on_loop = {
     'env': test_env + {'PINMEM_TEST_EVENT_LOOP': loop},
     'depends': test_depends,
+    'is_parallel': false,
     'suite': 'integration',
     'timeout': 600,
   }
   test('daemon-' + loop, daemon_test, protocol: 'gtest', kwargs: on_loop)
-  test('machine-' + loop, machine_test, protocol: 'gtest', is_parallel: false, kwargs: on_loop)
+  test('machine-' + loop, machine_test, protocol: 'gtest', kwargs: on_loop)
   test('short-soak-' + loop, soak, args: ['--clients', '32', '--kills', '300'], kwargs: on_loop)
 endforeach
