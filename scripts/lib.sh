@@ -150,13 +150,15 @@ use_release_build() {
     configure "$BUILD" -Doptimization=2 -Ddebug=false
 }
 
-# Builds what the tests say that they need, which leaves out the benchmarks.
+# compile_tests DIR [REGEX [TARGET]]: builds what the tests whose names match say that they need,
+# but for TARGET. That leaves out the benchmarks.
 compile_tests() {
     local needed
     regenerate "$1"
-    needed=$(jq -c '[.[].depends[]] | unique' "$1/meson-info/intro-tests.json")
+    needed=$(jq -c --arg names "${2:-.}" '[.[] | select(.name | test($names)).depends[]] | unique' \
+        "$1/meson-info/intro-tests.json")
     # shellcheck disable=SC2046  # target names have no spaces
-    compile "$1" $(targets "$1" "(.id | IN(${needed}[])) or (.installed and .type != \"custom\")")
+    compile "$1" $(targets "$1" "(.id | IN(${needed}[])) and .name != \"${3:-}\"")
 }
 
 # So that a program that crashes is not judged by an earlier run's report.
