@@ -98,6 +98,7 @@ class Daemon:
         try:
             wait_until(self._is_full)
         except BaseException:
+            print(self._log.read_text(), file=sys.stderr)
             self.__exit__()
             raise
         return self
