@@ -148,8 +148,7 @@ private:
             try {
                 Worker(daemon_, tally_, settings_, seed).run();
             } catch (const std::exception&) {
-                ++tally_.faults;
-                throw;
+                if (tally_.faults++ == 0) throw;  // the first says it all
             }
         });
     }
@@ -163,7 +162,8 @@ private:
         tally_.connected = 0;
         std::vector<std::unique_ptr<Child>> clients(settings_.clients);
         for (auto& client : clients) client = start_client();
-        if (!wait_until([&] { return tally_.connected == clients.size(); })) {
+        if (!wait_until([&] { return tally_.connected + tally_.faults >= clients.size(); }) ||
+            tally_.faults > 0) {
             give_up("only ", tally_.connected.load(), " clients could connect");
         }
         RawClient watcher = daemon_.connect();
