@@ -4,7 +4,9 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
+#include "daemon/config/words.hpp"
 #include "daemon/log.hpp"
 #include "protocol/bus_names.hpp"
 
@@ -55,7 +57,7 @@ void set_cuda(Admin& admin, sd_bus_message* call, const RevokeDone& done) {
 }
 
 void revoke_slices(Admin& admin, sd_bus_message* call, const RevokeDone& done) {
-    const std::string kind = next_text(call);
+    const std::string kind = config::fold(next_text(call));
     admin.revoke(kind, next_text(call), done);
 }
 
@@ -109,6 +111,13 @@ int Commands::on_caller(sd_bus_message* reply, void* user, sd_bus_error* /*error
     uint32_t uid = 0;
     if (sd_bus_message_is_method_error(reply, nullptr) != 0 ||
         sd_bus_message_read(reply, "u", &uid) <= 0) {
+        // Such a caller has usually left, as plain dbus-send does, and will not see the error.
+        if (!std::exchange(call->owner.warned_of_unknown_caller_, true)) {
+            log::warning(
+                "ignored {}: its caller left before the bus could name its user "
+                "(wait for the reply, as `dbus-send --print-reply` does)",
+                member);
+        }
         call->owner.finish(*call, fail(EIO, "the bus did not say who called ", member));
     } else if (uid != 0 && uid != ::geteuid()) {
         call->owner.finish(*call, fail(EACCES, "only root may call ", member));

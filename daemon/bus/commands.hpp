@@ -33,6 +33,7 @@ private:
     admin::Admin& admin_;
     // The only lasting owners, so that a late completion finds its call gone.
     std::map<const Call*, std::shared_ptr<Call>> calls_;
+    bool warned_of_unknown_caller_ = false;
 };
 
 }  // namespace pinmem::bus

@@ -83,6 +83,11 @@ Result<QuotaRule> resolve_cgroup(std::string_view name) {
                     " does not start with a slash (give its path as /proc/PID/cgroup shows it)");
     }
     if (name.size() >= PATH_MAX) return fail(EINVAL, "the cgroup ", quote(name), " is too long");
+    // It would pass for `*`, and silently leave the deeper cgroups without their quota.
+    if (name.find("**") != std::string_view::npos) {
+        return fail(EINVAL, "the cgroup ", quote(name),
+                    " has **, but no pattern spans levels (write one * for each level)");
+    }
     std::string path;
     for (std::string_view rest = name; !rest.empty();) {
         const std::string_view part = rest.substr(0, rest.find('/'));

@@ -51,13 +51,18 @@ std::string remedy(std::string_view line) {
     if (line.find("\u00a0") != std::string_view::npos) {
         return " (replace the no-break space with a plain one)";
     }
+    if (line.find("\\x") != std::string_view::npos && line.find('"') != std::string_view::npos) {
+        return " (put a path with a backslash in single quotes)";
+    }
     const size_t equals = line.find('=');
     if (equals == std::string_view::npos) return "";
     if (fold(line).starts_with('/')) return " (put the cgroup's path in double quotes)";
     const std::string value = fold(line.substr(equals + 1, line.find('#', equals) - equals - 1));
     const bool bare = value.find_first_of("\"'[{") == std::string::npos &&
                       value.find_first_not_of("0123456789") != std::string::npos;
-    return bare ? " (put the value in double quotes)" : "";
+    if (!bare) return "";
+    if (value.find(',') == std::string::npos) return " (put the value in double quotes)";
+    return R"( (a comma is ambiguous: write a size like "1.5G", and a list like [0, 1]))";
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ nothing, and no quota means no limit. A request must fit every quota that applie
 *[quota.cgroup]*
 	Keys are paths as in /proc/PID/cgroup, in quotes. A quota covers the subtree,
 	and the cgroup need not exist yet. A shell pattern gives each cgroup that it
-	matches a quota of its own.
+	matches a quota of its own. No wildcard matches a slash.
 
 # [limits]
 

@@ -1,5 +1,3 @@
-subdir('admin')
-
 subdir('client')
 
 clients_dep = declare_dependency(
@@ -10,6 +8,8 @@ clients_dep = declare_dependency(
   ),
   dependencies: [harness_dep, libpinmem_dep, uring_dep],
 )
+
+subdir('admin')
 
 daemon_test = executable(
   'daemon_test',

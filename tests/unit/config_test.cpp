@@ -105,6 +105,7 @@ TEST(AccountNames, SayWhyTheyAreRefused) {
         {"process", "bash", "not a process id"},
         {"cgroup", "a.slice", "slash"},
         {"cgroup", "/a/../b", R"("..")"},
+        {"cgroup", "/a/**/b", "one * for each level"},
     };
     for (const auto& [kind, name, cause] : cases) {
         const auto rule = resolve_account(kind, name);
@@ -191,6 +192,9 @@ TEST_F(ConfigFile, ErrorsNameTheFileTheLineAndTheCause) {
         {kPool + "[quota.user]\nfirst.last = '1G'", "4", R"(unknown user "first.last")"},
         {kPool + "[quota.user]\nroot = '1G'\n0 = '2G'", "5", "already has a quota on line 4"},
         {kPool + "[quota.cgroup]\n/a = '1G'", "4", "path in double quotes"},
+        {kPool + "[quota.cgroup]\n\"/a\\x2db\" = '1G'", "4", "backslash in single quotes"},
+        {"[[pool]]\nsize = 1,5G", "2", "a comma is ambiguous"},
+        {kPool + "nodes = 0,1", "3", "a list like [0, 1]"},
         {kPool + "[quota]\nuser = '1G'", "4", "[quota.default]"},
         {kPool + "[quota.default]\ngroup = '1G'", "4", "process, user"},
         {kPool + "[limits]\nconnections = 0", "4", "from 1 up"},

@@ -20,7 +20,9 @@ std::string hugepage_remedy(const Value& pool) {
     if (::access("/sys/kernel/mm/hugepages", F_OK) < 0) {
         return "use a kernel with CONFIG_HUGETLBFS";
     }
-    if (pool["fallback"].text().empty()) return R"(set backing = "auto" in its [[pool]] table)";
+    if (pool["fallback"].text().empty()) {
+        return R"(set backing = "auto" in its [[pool]] table, and restart pinmemd)";
+    }
     return "run the packaged service, which may grow the kernel's pool; or reserve pages at boot "
            "with hugepagesz= and hugepages= on the kernel's command line; then restart pinmemd";
 }

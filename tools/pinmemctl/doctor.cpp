@@ -1,10 +1,13 @@
 // pinmemctl doctor: runs the checks, and prints a remedy under each one that is not well.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "common/size.hpp"
+#include "protocol/messages.hpp"
 #include "tools/pinmemctl/checks.hpp"
 #include "tools/pinmemctl/table.hpp"
 
@@ -24,6 +27,11 @@ Finding from_error(Verdict verdict, const std::string& check, const std::string&
     }
     return {verdict, check, message.substr(0, bracket),
             message.substr(bracket + 2, message.size() - bracket - 3)};
+}
+
+std::string_view own_socket() {
+    const char* const chosen = ::secure_getenv("PINMEM_SOCKET");
+    return chosen != nullptr && *chosen != '\0' ? chosen : protocol::kDefaultSocket;
 }
 
 // Slurm takes whole numbers only, and MemSpecLimit in MiB.
@@ -68,11 +76,13 @@ Status doctor(const Invocation& invocation) {
     const std::string start = "start the daemon with `systemctl start pinmemd`";
     Findings findings;
     uint64_t pool_bytes = 0;
+    std::string served;
 
     Manager manager(invocation.timeout);
     if (const auto summary = manager.summary({"pools", "quotas"})) {
         findings.push_back({kOk, "bus", "pinmemd " + (*summary)["version"].text() + " answers"});
         check_daemon(manager, *summary, findings);
+        served = (*summary)["socket_path"].text();
         for (const Value& pool : (*summary)["pools"].items()) {
             pool_bytes += pool["target_bytes"].number();
         }
@@ -89,6 +99,13 @@ Status doctor(const Invocation& invocation) {
         check_gpu(*client, findings);
     } else {
         findings.push_back(from_error(kFault, "socket", client.error().message, start));
+        if (!served.empty() && ::access(served.c_str(), F_OK) < 0) {
+            findings.back().remedy =
+                concat("pinmemd runs, but its socket ", served,
+                       " is not visible here: mount its folder, or restart pinmemd if it is gone");
+        } else if (!served.empty() && served != own_socket()) {
+            findings.back().remedy = "pinmemd serves another socket: set PINMEM_SOCKET=" + served;
+        }
         for (const char* check : {"hand-out", "gpu"}) {
             findings.push_back({kSkipped, check, "needs the socket"});
         }

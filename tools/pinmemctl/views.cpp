@@ -26,12 +26,17 @@ std::string pool_notes(const Value& pool) {
         out += printable(concat(pool["name"].text(), ": ", parts...)) + "\n";
     };
     const uint64_t ready = pool["ready_bytes"].number();
-    if (const uint64_t refilling = pool["refilling_bytes"].number(); refilling > 0) {
+    const uint64_t target = pool["target_bytes"].number();
+    const uint64_t excess = excess_over(pool["capacity_bytes"].number(), target);
+    // Stock on its way back to the kernel counts as refilling, but will never be ready.
+    const uint64_t refilling = excess_over(pool["refilling_bytes"].number(), excess);
+    if (refilling > 0) {
         note("refilling, ", ready * 100 / (ready + refilling), "% done, ", format_size(refilling),
              " to go");
     }
-    if (pool["target_bytes"].number() < pool["capacity_bytes"].number()) {
-        note("shrinking to ", format_size(pool["target_bytes"].number()), " as leases end");
+    if (excess > 0) {
+        note("shrinking to ", format_size(target),
+             pool["leased_bytes"].number() > target ? " as leases end" : "");
     }
     if (const uint64_t missing = pool["missing_bytes"].number(); missing > 0) {
         note(format_size(missing), " is missing (see `pinmemctl doctor`)");

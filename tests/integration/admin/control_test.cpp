@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "protocol/bus_names.hpp"
 #include "tests/integration/admin/node.hpp"
 #include "tests/support/drivers/control.hpp"
 
@@ -99,6 +100,30 @@ TEST(Control, ARunTimeQuotaOverridesTheFileThroughAReload) {
     EXPECT_EQ(try_acquire(client, 8 * kMiB), EDQUOT);
 }
 
+TEST(Control, AQuotaThatLacksItsUnitIsPointedOut) {
+    const Node node;
+    EXPECT_CONTAINS(node.ok({"quota", "set", "user", "root", "16"}), "allows nothing");
+    for (const char* size : {"16M", "16%", "0", "2097152"}) {
+        EXPECT_CONTAINS(node.ok({"quota", "set", "user", "root", size}), concat("now ", size, "."));
+    }
+}
+
+TEST(Control, ACommandWhoseCallerHasLeftIsIgnoredAndLogged) {
+    const Node node;
+    const std::string before = node.ok({"config"});
+    node.daemon.process().suspend();
+    const ProgramOptions options{.env = node.daemon.client_env()};
+    Program caller({"busctl", "--expect-reply=no", "call", bus::kName, bus::kPath,
+                    bus::kManagerInterface, "SetQuota", "sst", "user", "root", "0"},
+                   options);
+    EXPECT_EQ(caller.wait(), 0);
+    EXPECT_EVENTUALLY(!contains(run({"busctl", "list", "--unique"}, options).out,
+                                concat(" ", caller.pid(), " ")));
+    node.daemon.process().signal(SIGCONT);
+    EXPECT_TRUE(node.daemon.wait_for_log("ignored SetQuota"));
+    EXPECT_EQ(node.ok({"config"}), before);
+}
+
 TEST(Control, ACgroupQuotaMayComeBeforeItsCgroupAndBindsNobodyElse) {
     const Node node;
     node.ok({"quota", "set", "cgroup", "/no-such.slice/job_7/", "0"});
@@ -142,10 +167,12 @@ TEST(Control, APoolGrowsShrinksAroundALeaseAndGoesBack) {
     RawClient client = node.daemon.connect();
     RawSlice slice = must(client.acquire({.bytes = 40 * kMiB}));
 
+    const std::string shrinking = node.ok({"pool", "resize", "8M"});
+    EXPECT_FALSE(contains(shrinking, "to go")) << shrinking;
     must(node.bus.call("SetPoolSize", {"2M-node0"s, 8 * kMiB}));
     capacity_becomes(40 * kMiB);
     EXPECT_FALSE(is_truncated(slice));
-    EXPECT_CONTAINS(node.ok({"pool"}), "shrinking to 8 MiB");
+    EXPECT_CONTAINS(node.ok({"pool"}), "shrinking to 8 MiB as leases end");
     must(client.release(slice));
     capacity_becomes(8 * kMiB);
     EXPECT_EQ(jq(".pool[0].size", node.ok({"config", "--json"})), "8M");
@@ -160,7 +187,7 @@ TEST(Control, RevokingOneSliceSparesTheOthers) {
     RawClient client = node.daemon.connect();
     const RawSlice kept = must(client.acquire({.bytes = 2 * kMiB}));
     const RawSlice taken = must(client.acquire({.bytes = 4 * kMiB}));
-    EXPECT_EQ(node.ok({"revoke", "slice", concat(taken.grant.lease)}), "Revoked 1 slice, 4 MiB.\n");
+    EXPECT_EQ(node.ok({"revoke", "Slice", concat(taken.grant.lease)}), "Revoked 1 slice, 4 MiB.\n");
     EXPECT_EVENTUALLY(is_truncated(taken));
     EXPECT_FALSE(is_truncated(kept));
     node.daemon.wait_for_leased(2 * kMiB);

@@ -1,7 +1,7 @@
 admin_test = executable(
   'admin_test',
   files('bus_test.cpp', 'control_test.cpp', 'load_test.cpp', 'node.cpp', 'pinmemctl_test.cpp'),
-  dependencies: [support_dep, test_gpu_dep, libpinmem_dep, daemon_dep],
+  dependencies: [support_dep, clients_dep, test_gpu_dep, libpinmem_dep, daemon_dep],
 )
 admin_env = test_env + {
   'PINMEM_TEST_MAN': meson.project_source_root() / 'docs/man/pinmemctl.1.scd',

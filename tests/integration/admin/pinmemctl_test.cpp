@@ -3,13 +3,16 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <termios.h>
 #include <unistd.h>
 
+#include <climits>
 #include <sstream>
 
 #include "common/files.hpp"
 #include "tests/integration/admin/node.hpp"
+#include "tests/integration/injector.hpp"
 #include "tests/support/drivers/control.hpp"
 
 namespace pinmem::test {
@@ -182,6 +185,79 @@ TEST(Doctor, WarnsOfWhatIsSecondBest) {
         {"limits", "warning: set LimitNOFILE"}, {"restart", "FileDescriptorStoreMax"},
         {"quotas", "pinmemctl quota set"},      {"hand-out", "warning: "}};
     for (const auto& [check, remedy] : remedies) EXPECT_CONTAINS(finding(doctor, check), remedy);
+}
+
+TEST(Doctor, WarnsOfEpollOnlyAsAFallback) {
+    const auto forbid = [] { forbid_system_call(SYS_io_uring_setup, EPERM); };
+    Node node(small_pool() + "[daemon]\nevent_loop = 'auto'\n", {.before_exec = forbid});
+    const Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 0);
+    EXPECT_CONTAINS(finding(doctor, "io_uring"), "warning: allow io_uring");
+    EXPECT_CONTAINS(doctor.out, errno_text(EPERM));
+    EXPECT_CONTAINS(node.ok({"status"}), "Event loop  epoll (");
+    EXPECT_CONTAINS(node.ok({"metrics"}), "\npinmem_event_loop_fallback 1\n");
+
+    node.daemon.write_config(small_pool() + "[daemon]\nevent_loop = 'epoll'\n");
+    node.daemon.restart();
+    EXPECT_EQ(finding(node.ctl({"doctor", "--json"}), "io_uring"), "ok");
+}
+
+TEST(Doctor, SomeMissingBytesAreAWarningAndAllOfThemAFault) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    const Node node(small_pool("8M"), {.before_exec = injector.hook()});
+    RawClient client = node.daemon.connect();
+    RawSlice first = must(client.acquire({.bytes = 2 * kMiB}));
+    RawSlice rest = must(client.acquire({.bytes = 6 * kMiB}));
+    injector.arm({.error = ENOSPC,
+                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
+                  .count = UINT_MAX});
+    // Each retry counts the bytes as refilling for a moment.
+    Output doctor;
+    const auto reports = [&](std::string_view part) {
+        doctor = node.ctl({"doctor", "--json"});
+        return contains(doctor.out, part);
+    };
+
+    must(client.release(first));
+    ASSERT_EVENTUALLY(reports("2M-node0: 2 MiB is missing"));
+    EXPECT_CONTAINS(finding(doctor, "hugepages"), "warning: if this lasts");
+    EXPECT_EQ(doctor.status, 0) << doctor.out;
+    must(client.release(rest));
+    ASSERT_EVENTUALLY(reports("2M-node0: 8 MiB is missing"));
+    EXPECT_CONTAINS(finding(doctor, "hugepages"), "fault: if this lasts");
+    EXPECT_EQ(doctor.status, 1);
+
+    injector.disarm();
+    node.daemon.wait_until_idle();
+    EXPECT_FALSE(reports("is missing")) << doctor.out;
+}
+
+TEST(Doctor, ALedgerThatCannotBeWrittenIsAFaultUntilItCan) {
+    Node node(small_pool(), {.start = DaemonOptions::Start::kLater});
+    const std::string draft = node.daemon.socket() + ".ledger.new";
+    must_call(::mkdir(draft.c_str(), 0700), "mkdir");
+    node.daemon.start();
+    const Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 1);
+    EXPECT_CONTAINS(finding(doctor, "restart"), "fault: make room");
+    EXPECT_EQ(finding(doctor, "hand-out"), "ok");
+    EXPECT_CONTAINS(node.ok({"status"}), "Ledger      cannot create " + draft);
+    EXPECT_CONTAINS(node.ok({"metrics"}), "\npinmem_ledger_fault 1\n");
+
+    must_call(::rmdir(draft.c_str()), "rmdir");
+    EXPECT_EVENTUALLY(node.ctl({"doctor"}).status == 0);
+}
+
+TEST(Doctor, DoesNotAdviseStartingADaemonThatRuns) {
+    const Node node;
+    const std::string socket = node.daemon.socket();
+    const Output astray =
+        node.ctl({"doctor", "--json"}, {.env = {"PINMEM_SOCKET=" + socket + "2"}});
+    EXPECT_EQ(finding(astray, "socket"),
+              "fault: pinmemd serves another socket: set PINMEM_SOCKET=" + socket);
+    must_call(::unlink(socket.c_str()), "unlink");
+    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}), "socket"), "fault: pinmemd runs");
 }
 
 TEST(Doctor, TellsALostBusFromALostDaemon) {
