@@ -1,0 +1,87 @@
+// Programs outside the checkout build against pinmem in each supported way, and get a slice.
+#include "tests/support/testing.hpp"
+
+namespace pinmem::test {
+namespace {
+
+constexpr Duration kBuildPatience{600'000};
+
+// Runs a shell script in a copy of consumers/. meson.build sets the variables that scripts use.
+class Consumer : public ::testing::Test {
+protected:
+    void SetUp() override { succeed(R"(cp "$SOURCE_DIR"/tests/deploy/consumers/* .)"); }
+
+    Output shell(const std::string& script, std::vector<std::string> env = {}) {
+        env.push_back("STAGE=" + dir_ / "stage");
+        env.emplace_back("LD_LIBRARY_PATH");  // meson points it at our own build
+        Program program({"sh", "-ec", concat("cd ", dir_.path(), '\n', script)}, {.env = env});
+        const int status = program.wait(kBuildPatience);
+        return {.status = status, .out = program.out(), .err = program.err()};
+    }
+
+    void succeed(const std::string& script) {
+        const Output output = shell(script);
+        if (output.status != 0) give_up(script, '\n', output.out, output.err);
+    }
+
+    bool have(const std::string& program) { return shell("command -v " + program).status == 0; }
+
+    void install() {
+        succeed(R"(meson install -C "$BUILD_DIR" --no-rebuild --tags runtime,devel \
+                       --destdir "$STAGE")");
+    }
+
+    void expect_slice(const std::string& command) {
+        const Daemon daemon({.config = pool_toml("16M")});
+        const Output output = shell(command, daemon.client_env());
+        EXPECT_EQ(output.status, 0) << output.err;
+        EXPECT_EQ(output.out, "4194304 bytes\n");
+        daemon.wait_for_leased(0);
+    }
+
+private:
+    TempDir dir_;
+};
+
+TEST_F(Consumer, CProgramBuildsWithPkgConfig) {
+    install();
+    succeed(R"(export PKG_CONFIG_SYSROOT_DIR="$STAGE" PKG_CONFIG_LIBDIR="$STAGE$LIB_DIR/pkgconfig"
+               export PKG_CONFIG_PATH=
+               cc -std=c99 -Wall -Wextra -Werror main.c $(pkg-config --cflags --libs pinmem))");
+    expect_slice(R"(LD_LIBRARY_PATH="$STAGE$LIB_DIR" ./a.out)");
+}
+
+TEST_F(Consumer, CMakeFindsThePackageAndChecksItsVersion) {
+    SKIP_UNLESS(have("cmake"), "needs cmake");
+    install();
+    const std::string configure = R"(cmake -G Ninja -B build -DCMAKE_PREFIX_PATH="$STAGE$PREFIX")";
+    succeed(configure + " && cmake --build build");
+    expect_slice("build/consumer");
+
+    for (const char* version : {"999", "0.0.1...0.0.9"}) {
+        const Output refused = shell(concat(configure, " -DWANTED=", version));
+        EXPECT_NE(refused.status, 0) << version;
+        EXPECT_CONTAINS(refused.err, "considered but not accepted");
+    }
+}
+
+TEST_F(Consumer, MesonBuildsItAsASubprojectFromAGitUrl) {
+    SKIP_UNLESS(have("git"), "needs git");
+    // A new repository has uncommitted changes too, and works where the source came as an archive.
+    succeed(R"(export GIT_CONFIG_GLOBAL=/dev/null
+               git init --quiet --bare pinmem.git
+               git --git-dir=pinmem.git --work-tree="$SOURCE_DIR" add --all
+               git --git-dir=pinmem.git --work-tree="$SOURCE_DIR" -c user.name=test \
+                   -c user.email=test@example.org commit --quiet --message=Snapshot
+               mkdir subprojects
+               printf '%s\n' '[wrap-git]' "url = file://$PWD/pinmem.git" 'revision = HEAD' \
+                   '[provide]' 'dependency_names = pinmem' >subprojects/pinmem.wrap
+               export CCACHE_BASEDIR="$PWD"
+               meson setup build --force-fallback-for=pinmem --buildtype=plain
+               ninja -C build -j2)");
+    expect_slice("build/consumer");
+    EXPECT_EQ(shell("find build -name 'pinmemd*' -o -name 'pinmemctl*'").out, "");
+}
+
+}  // namespace
+}  // namespace pinmem::test

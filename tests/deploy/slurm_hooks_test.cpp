@@ -1,0 +1,185 @@
+// The Slurm hooks against a real daemon and bus. Their input is text in the layout of Slurm 22.05's
+// scontrol, which a script replays. The system tests run them under Slurm itself.
+#include <sys/stat.h>
+
+#include "tests/support/testing.hpp"
+
+namespace pinmem::test {
+namespace {
+
+constexpr const char* kCgroup = "/system.slice/*slurmstepd.scope/job_7";
+
+std::string allocation(const std::string& gres, const std::string& nodes = "gpu1") {
+    return concat("     Nodes=", nodes, " CPU_IDs=0-3,8 Mem=64 GRES=", gres, '\n');
+}
+
+std::string record(const std::string& allocations, const std::string& name = "train",
+                   const std::string& comment = "none") {
+    return concat("JobId=7 JobName=", name, "\n   UserId=games(5) GroupId=games(60)\n",
+                  "   NumNodes=1 NumCPUs=1\n   JOB_GRES=pinmem:999\n", allocations,
+                  "   MinCPUsNode=1\n   Comment=", comment, "\n   TresPerNode=gres:pinmem:999\n");
+}
+
+class SlurmHooks : public ::testing::Test {
+protected:
+    void SetUp() override {
+        SKIP_UNLESS_ROOT();
+        bus_.emplace();
+        daemon_.emplace(DaemonOptions{.config = pool_toml("16M"), .bus = &*bus_});
+        put_script("logger", "echo \"$*\" >>" + dir_ / "syslog");
+        put_script("pinmemctl", concat("exec ", pinmemctl_path(), " \"$@\""));
+        put_script("scontrol", concat("cat ", dir_ / "job.$4"));
+        put_file(dir_ / "job.7", record(allocation("pinmem(CNT:8388608)")));
+        configure("TIMEOUT=60");
+    }
+
+    void put_script(const std::string& name, const std::string& body) {
+        put_file(dir_ / name, concat("#!/bin/sh\n", body, '\n'));
+        must_call(chmod((dir_ / name).c_str(), 0755), "chmod");
+    }
+
+    void configure(const std::string& lines) {
+        put_file(dir_ / "settings", concat("PATH=", dir_.path(), ":$PATH\n", lines, '\n'));
+    }
+
+    std::vector<std::string> command(const std::string& name, const std::string& job = "7") {
+        return {"env",
+                "-i",
+                concat("PATH=", dir_.path(), ":/usr/bin:/bin"),
+                "PINMEM_SLURM_SETTINGS=" + dir_ / "settings",
+                "DBUS_SYSTEM_BUS_ADDRESS=" + bus_->address(),
+                "SLURMD_NODENAME=gpu1",
+                "SLURM_JOB_ID=" + job,
+                concat(locate("SOURCE_DIR", "."), "/tools/slurm/slurm-", name)};
+    }
+
+    // Returns its warnings.
+    std::string hook(const std::string& name, const std::string& job = "7") {
+        const Output output = run(command(name, job));
+        EXPECT_EQ(output.status, 0) << "that would drain the node";
+        return output.err;
+    }
+
+    std::optional<uint64_t> quota() {
+        for (const BusValue& rule : bus_->list("ListQuotas")) {
+            if (rule["Name"].text == kCgroup) return rule["LimitBytes"].number;
+        }
+        return std::nullopt;
+    }
+
+    // Runs a job with this record from prolog to epilog.
+    std::optional<uint64_t> quota_of(const std::string& text) {
+        put_file(dir_ / "job.7", text);
+        warnings_ = hook("prolog");
+        const std::optional<uint64_t> given = quota();
+        EXPECT_EQ(hook("epilog"), "");
+        EXPECT_EQ(quota(), std::nullopt);
+        return given;
+    }
+
+    TempDir dir_;
+    std::optional<Bus> bus_;
+    std::optional<Daemon> daemon_;
+    std::string warnings_;
+};
+
+TEST_F(SlurmHooks, CountBecomesTheQuota) {
+    const std::vector<std::pair<std::string, std::optional<uint64_t>>> cases = {
+        {"pinmem(CNT:8589934592)", 8 * kGiB},
+        {"gpu:a100:2(IDX:0,3),pinmem(CNT:1000),nic(CNT:1)", 1000},
+        {"pinmem:8G", 8 * kGiB},
+        {"pinmem:08M(IDX:)", 8 * kMiB},
+        {"pinmem:near(CNT:2T),pinmem:far:1K", 2048 * kGiB + 1024},
+        {"xpinmem(CNT:5),pinmem2(CNT:5),gpu:pinmem:2(IDX:0-1)", std::nullopt},
+        {"", std::nullopt},
+    };
+    for (const auto& [gres, bytes] : cases) {
+        EXPECT_EQ(quota_of(record(allocation(gres))), bytes) << gres;
+        EXPECT_EQ(warnings_, "") << gres;
+    }
+}
+
+TEST_F(SlurmHooks, OnlyThisNodesShareCounts) {
+    EXPECT_EQ(quota_of(record(allocation("pinmem(CNT:1)", "gpu10") + allocation("pinmem(CNT:2)") +
+                              allocation("pinmem(CNT:3)", "gpu2"))),
+              2U);
+}
+
+TEST_F(SlurmHooks, NameOrCommentCannotRaiseTheCount) {
+    const std::string forged = allocation("pinmem(CNT:999999)");
+    put_script("squeue", "echo 7 7");
+    for (const std::string& text : {std::string("x GRES=pinmem(CNT:999999) $(exit 1) \xff"),
+                                    "x\n" + forged, "x\n" + forged + "\nJobId=8 JobName=y"}) {
+        EXPECT_EQ(quota_of(record(allocation("pinmem(CNT:64)"), text, text)), 64U) << text;
+        EXPECT_EQ(quota_of(record(allocation(""), text, text)), std::nullopt) << text;
+    }
+}
+
+TEST_F(SlurmHooks, ArrayTaskIsToldFromItsSiblings) {
+    const std::string own = record(allocation("pinmem(CNT:64)"));
+    put_script("squeue", "echo 70 7_1; echo 7 7_2");
+    put_file(dir_ / "job.7_2", own);
+    EXPECT_EQ(quota_of(own + "\nJobId=70 JobName=train\n" + allocation("pinmem(CNT:2)")), 64U);
+}
+
+TEST_F(SlurmHooks, UnreadableCountLeavesTheDefaultAndWarns) {
+    for (const std::string& lines :
+         {allocation("pinmem(CNT:lots)"), allocation("pinmem:16384P"),
+          allocation("pinmem(CNT:18446744073709551617)"), std::string()}) {
+        EXPECT_EQ(quota_of(record(lines)), std::nullopt) << lines;
+        EXPECT_CONTAINS(warnings_, "job 7: it has the default quota");
+    }
+    EXPECT_CONTAINS(run({"cat", dir_ / "syslog"}).out, "job 7: it has the default quota");
+}
+
+TEST_F(SlurmHooks, MalformedJobIdTouchesNoOtherJob) {
+    hook("prolog");
+    for (const char* job : {"", "*"}) EXPECT_CONTAINS(hook("epilog", job), "SLURM_JOB_ID");
+    EXPECT_EQ(quota(), 8 * kMiB);
+}
+
+TEST_F(SlurmHooks, BadSettingsAreNamedAndTheJobGetsItsQuota) {
+    configure("TIMEOUT=soon\nKEEP_PERSISTENT=maybe\nif (");
+    const std::string warnings = hook("prolog");
+    EXPECT_CONTAINS(warnings, "TIMEOUT=soon");
+    EXPECT_CONTAINS(warnings, "KEEP_PERSISTENT=maybe");
+    EXPECT_EQ(quota(), 8 * kMiB);
+}
+
+TEST_F(SlurmHooks, HungControllerTimesOut) {
+    configure("TIMEOUT=1");
+    put_script("scontrol", "trap '' TERM; exec sleep 1000");
+    EXPECT_CONTAINS(hook("prolog"), "within 1 s");
+}
+
+TEST_F(SlurmHooks, StoppedDaemonOnlyWarns) {
+    configure("TIMEOUT=2");
+    daemon_->stop();
+    EXPECT_CONTAINS(hook("prolog"), "it has the default quota");
+    const std::string warnings = hook("epilog");
+    EXPECT_CONTAINS(warnings, "its slices were not revoked");
+    EXPECT_CONTAINS(warnings, "its quota was not dropped");
+}
+
+TEST_F(SlurmHooks, HungDaemonTimesOut) {
+    configure("TIMEOUT=1");
+    daemon_->process().suspend();
+    EXPECT_CONTAINS(hook("prolog"), "it has the default quota");
+    EXPECT_CONTAINS(hook("epilog"), "no answer in 1 s");
+    daemon_->process().signal(SIGCONT);
+}
+
+TEST_F(SlurmHooks, PrologOutlastsARestart) {
+    daemon_->stop();
+    put_script("pinmemctl", concat(pinmemctl_path(), " \"$@\"; status=$?; touch ", dir_ / "tried",
+                                   "; exit $status"));
+    Program prolog(command("prolog"));
+    ASSERT_EVENTUALLY(exists(dir_ / "tried"));
+    daemon_->start();
+    EXPECT_EQ(prolog.wait(), 0);
+    EXPECT_EQ(prolog.err(), "");
+    EXPECT_EQ(quota(), 8 * kMiB);
+}
+
+}  // namespace
+}  // namespace pinmem::test
