@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Clients in systemd-nspawn containers that have the socket's directory, read-only, and no more:
+# their own user, pid, network and cgroup namespaces, no capability, and nothing to lock.
+
+# contained NAME COMMAND...
+contained() {
+    local tree=$PWD/$1
+    mkdir -p "$tree"/{usr,etc}
+    cp -P /bin /sbin /lib /lib64 "$tree"
+    cp /etc/os-release /etc/ld.so.cache "$tree/etc"
+    SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn --quiet --pipe --register=no \
+        --machine="$1" --directory="$tree" --bind-ro=/usr --bind-ro=/run/pinmem \
+        --private-users=65536 --private-users-ownership=off --private-network \
+        --drop-capability=all --rlimit=MEMLOCK=0 "${@:2}"
+}
+
+setup() { fresh_service "$DEFAULT_CONFIG"$'[quota.cgroup]\n"/machine.slice/pod*.scope" = "16M"'; }
+
+case_client_needs_only_the_directory_and_outlasts_restarts() {
+    local pid
+    start_client first contained pod1
+    start_client second contained pod2
+    ask first "acquire 8M"
+    expect_match "$REPLY" backing=hugetlb
+    ask first fill
+
+    pid=$(pinmemctl list --json | jq '[.. | objects | .pid // empty][0]')
+    expect_match "$(<"/proc/$pid/status")" $'CapBnd:\t0{16}\n'
+    expect_match "$(<"/proc/$pid/limits")" 'Max locked memory +0 +0 '
+    expect_match "$(<"/proc/$pid/uid_map")" '^ *0 +65536 '
+
+    # The pattern gives each container an account of its own.
+    refused first "acquire 10M" "EDQUOT.*pod1.scope"
+    ask second "acquire 16M" fill
+
+    systemctl restart pinmemd.service
+    ask first verify "acquire 4M" fill
+    refused first "acquire 6M" "EDQUOT.*pod1.scope"
+
+    # The socket is a new file after this, which only a mount of the directory shows.
+    systemctl stop pinmemd.service pinmemd.socket
+    start_service
+    ask first verify "acquire 4M" fill verify
+    refused second "acquire 2M" "EDQUOT.*pod2.scope"
+    ask second verify
+
+    systemctl kill --signal=KILL pod1.scope pod2.scope
+    wait_for property_is LeasedBytes 0
+}
+
+# The patterns that docs/containers.md gives, on cgroups with the names that the kubelet uses.
+host_prepare() { grep '^"/kubepods' "$ROOT/docs/containers.md" >"$STAGE/pod-patterns"; }
+
+case_documented_patterns_give_each_pod_a_quota() {
+    local pod
+    fresh_service "${DEFAULT_CONFIG}[quota.cgroup]"$'\n'"$(sed s/16G/8M/ /host/pod-patterns)"
+    for pod in kubepods-{pod1_a,burstable-pod2_b,burstable-pod3_c,besteffort-pod4_d}; do
+        start_client "$pod" systemd-run --quiet --scope --slice="$pod.slice"
+        ask "$pod" "acquire 8M"
+        expect_failure "EDQUOT.*$pod.slice " \
+            systemd-run --quiet --scope --slice="$pod.slice" pinmem-probe acquire 2M
+    done
+    systemctl stop kubepods.slice
+}
