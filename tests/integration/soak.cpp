@@ -183,10 +183,11 @@ private:
 
     AtRest measure_at_rest() const {
         const pid_t pid = daemon_.pid();
+        // A stocked extent has an fd for its future holder too, and the reservation has one.
         const auto settled = [&] {
             return bus_.list("ListClients").empty() && bus_.list("ListSlices").empty() &&
-                   count_fds(pid) - count_plain_fds(pid) ==
-                       bus_.list("ListPools").at(0)["StockExtents"].number;
+                   count_fds(pid) - count_plain_fds(pid) <=
+                       2 * bus_.list("ListPools").at(0)["StockExtents"].number + 1;
         };
         daemon_.wait_until_idle();
         if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
