@@ -19,6 +19,7 @@ constexpr milliseconds kFirstConnectWait = 500ms;
 // What a daemon that is merely busy gets, to answer a Release or a Cancel.
 constexpr milliseconds kCourtesy = 2s;
 constexpr milliseconds kCourtesyWhenStalled = 20ms;
+constexpr milliseconds kLastLook = 100ms;
 // A request that brings the daemon down every time must not do so for ever.
 constexpr int kMostRestarts = 200;
 constexpr auto kNever = Clock::time_point::max();
@@ -175,7 +176,8 @@ Result<bool> Session::wait(Link::Call& call, Clock::time_point until) {
         const auto next = interrupted_ != nullptr ? Clock::now() + kInterruptPeriod : until;
         if (call.wait(std::min(until, next))) return true;
         if (Status status = check_interrupt(); !status) return status.error();
-        if (Clock::now() >= until) return false;
+        // The time may have passed with this process stopped, and the answer waiting to be read.
+        if (Clock::now() >= until) return wait_through_signals(call, kLastLook);
     }
 }
 

@@ -253,6 +253,26 @@ TEST(StoppedDaemon, AnAcquireGivesUpAndLeavesNoLease) {
     EXPECT_EQ(client.acquire(kPool, kWait).size(), kPool);
 }
 
+// The hook holds its thread up, as a suspended job or a busy interpreter lock would.
+TEST(StoppedClient, TakesAnAnswerThatCameWhileItCouldNotRun) {
+    const Daemon daemon;
+    std::function<void()> hold_up;
+    const auto hook = [](void* user) {
+        if (const auto once = std::exchange(*static_cast<std::function<void()>*>(user), {})) once();
+        return 0;
+    };
+    const Client client =
+        client_of(daemon, {.reconnect_ms = 1, .interrupted = hook, .user = &hold_up});
+    hold_up = [&] {
+        const auto patience_ends = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+        daemon.process().signal(SIGCONT);
+        daemon.wait_until_idle();
+        EXPECT_TRUE(wait_until([&] { return std::chrono::steady_clock::now() > patience_ends; }));
+    };
+    daemon.process().suspend();
+    EXPECT_EQ(client.stats().capacity_bytes, kPool);
+}
+
 TEST(Limits, ARefusedConnectionSaysWhy) {
     const Daemon daemon({.config = pool_toml("16M") + "[limits]\nconnections = 2\n"});
     const auto body = [&] {
