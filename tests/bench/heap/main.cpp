@@ -3,13 +3,13 @@
 //     heap-bench [--quick]
 //
 // mimalloc is loaded with dlopen, so that it does not become this program's malloc. The two take
-// turns, and each one's fastest round counts, since whatever else runs can only add time.
+// turns. A ratio is taken within each round, where both sides met the same machine, and the median
+// of the rounds is reported.
 #include <dlfcn.h>
 #include <pinmem/pinmem.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <cstdio>
 #include <stdexcept>
 #include <string>
@@ -27,14 +27,6 @@ void check(bool ok) {
     if (!ok) throw std::runtime_error(pinmem_last_error());
 }
 
-void judge(const std::string& name, double value, std::string_view relation, double bound) {
-    const bool met = relation == ">=" ? value >= bound : value <= bound;
-    const std::string sign(relation);
-    std::printf("%-58s %6.2f (%s %g: %s)\n", name.c_str(), value, sign.c_str(), bound,
-                met ? "met" : "missed");
-    report_target(name, value, sign.c_str(), bound);
-}
-
 // Both allocators are reached through one such function, and then one indirect call.
 void* (*mi_malloc)(size_t) = nullptr;
 void (*mi_free)(void*) = nullptr;
@@ -48,52 +40,92 @@ bool load_mimalloc() {
     return mi_malloc != nullptr && mi_free != nullptr;
 }
 
-struct Case {
-    Workload workload;
-    std::string name;
-    double ours = HUGE_VAL;
-    double theirs = HUGE_VAL;
+Allocator allocator_of(pinmem_heap* heap) {
+    return {heap,
+            [](void* state, size_t n) {
+                return pinmem_heap_alloc(static_cast<pinmem_heap*>(state), n);
+            },
+            [](void* state, void* block) {
+                pinmem_heap_free(static_cast<pinmem_heap*>(state), block);
+            }};
+}
+
+double median(std::vector<double> values) {
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+}
+
+struct Plan {
+    int rounds;
+    size_t steps;
 };
+
+void compare(Workload workload, const std::string& name, const Allocator& ours,
+             const Allocator& theirs, Plan plan) {
+    if (threads_of(workload) > usable_cores()) return;
+    std::vector<double> our_times;
+    std::vector<double> their_times;
+    std::vector<double> ratios;
+    for (int round = 0; round < plan.rounds; ++round) {
+        for (const bool our_turn : {round % 2 == 0, round % 2 != 0}) {
+            const Allocator& each = our_turn ? ours : theirs;
+            (our_turn ? our_times : their_times)
+                .push_back(run_workload(workload, {each, each}, plan.steps));
+        }
+        ratios.push_back(our_times.back() / their_times.back());
+    }
+    report_figure("heap, " + name, median(our_times), "ns");
+    report_figure("mimalloc, " + name, median(their_times), "ns");
+    report_target("heap time / mimalloc's, " + name, median(ratios), "<=", 1);
+}
+
+// The same work, on the same cores, one thread after the other and then both at once.
+double speedup(const Allocators& allocators, size_t steps) {
+    const double first = run_workload(Workload::kOneThread, allocators, steps);
+    const double together = run_workload(Workload::kTwoThreads, allocators, steps);
+    const double second = run_workload(Workload::kOtherThread, allocators, steps);
+    return (first + second) / 2 / together;
+}
+
+// With a heap for each thread nothing is shared, so that figure is what the machine allows.
+void measure_scaling(pinmem_client* client, const Allocator& ours, const Allocator& theirs,
+                     Plan plan) {
+    pinmem_heap* other = nullptr;
+    check(pinmem_heap_create(client, nullptr, &other) == 0);
+    std::vector<double> shared;
+    std::vector<double> apart;
+    std::vector<double> mimalloc;
+    for (int round = 0; round < plan.rounds; ++round) {
+        shared.push_back(speedup({ours, ours}, plan.steps));
+        apart.push_back(speedup({ours, allocator_of(other)}, plan.steps));
+        mimalloc.push_back(speedup({theirs, theirs}, plan.steps));
+    }
+    pinmem_heap_destroy(other);
+    report_target("heap throughput, two threads / one", median(shared), ">=", 1.8);
+    report_figure("heap throughput, two threads / one, with a heap each", median(apart), "x");
+    report_figure("mimalloc throughput, two threads / one", median(mimalloc), "x");
+}
 
 void compare_with_mimalloc(pinmem_client* client, bool quick) {
     pinmem_heap* heap = nullptr;
     check(pinmem_heap_create(client, nullptr, &heap) == 0);
-    const Allocator ours{heap,
-                         [](void* state, size_t n) {
-                             return pinmem_heap_alloc(static_cast<pinmem_heap*>(state), n);
-                         },
-                         [](void* state, void* block) {
-                             pinmem_heap_free(static_cast<pinmem_heap*>(state), block);
-                         }};
+    const Allocator ours = allocator_of(heap);
     const Allocator theirs{nullptr, [](void*, size_t n) { return mi_malloc(n); },
                            [](void*, void* block) { mi_free(block); }};
+    const Plan plan{.rounds = quick ? 7 : 21, .steps = size_t{1} << (quick ? 16 : 19)};
 
-    std::vector<Case> cases{{Workload::kOneThread, "one thread"},
-                            {Workload::kUniform, "one thread, uniform sizes"},
-                            {Workload::kTwoThreads, "two threads"},
-                            {Workload::kUneven, "two threads, uneven work"},
-                            {Workload::kCrossThread, "two threads, cross-thread frees"},
-                            {Workload::kHandOver, "two threads, one frees for the other"}};
-    std::erase_if(cases, [](const Case& c) { return threads_of(c.workload) > usable_cpus(); });
-    const size_t steps = size_t{1} << (quick ? 16 : 19);
-    for (int round = 0; round < (quick ? 7 : 21); ++round) {
-        for (Case& each : cases) {
-            each.ours = std::min(each.ours, run_workload(each.workload, ours, steps));
-            each.theirs = std::min(each.theirs, run_workload(each.workload, theirs, steps));
-        }
+    compare(Workload::kOneThread, "one thread", ours, theirs, plan);
+    compare(Workload::kUniform, "one thread, uniform sizes", ours, theirs, plan);
+    compare(Workload::kTwoThreads, "two threads", ours, theirs, plan);
+    compare(Workload::kUneven, "two threads, uneven work", ours, theirs, plan);
+    compare(Workload::kCrossThread, "two threads, cross-thread frees", ours, theirs, plan);
+    compare(Workload::kHandOver, "two threads, one frees for the other", ours, theirs, plan);
+    if (usable_cores() >= 2) {
+        // Longer, since a pause of either core delays the pair, and short runs magnify that.
+        measure_scaling(client, ours, theirs, {plan.rounds, 4 * plan.steps});
+    } else {
+        std::puts("skipped the cases with two threads: there is one core");
     }
-
-    for (const Case& each : cases) {
-        report_figure("heap, " + each.name, each.ours, "ns");
-        report_figure("mimalloc, " + each.name, each.theirs, "ns");
-        judge("heap time / mimalloc's, " + each.name, each.ours / each.theirs, "<=", 1);
-        if (each.workload == Workload::kTwoThreads) {
-            judge("heap throughput, two threads / one", cases[0].ours / each.ours, ">=", 1.8);
-            report_figure("mimalloc throughput, two threads / one", cases[0].theirs / each.theirs,
-                          "x");
-        }
-    }
-    if (usable_cpus() < 2) std::puts("skipped the cases with two threads: there is one CPU");
     pinmem_heap_stats stats{.struct_size = sizeof stats};
     check(pinmem_heap_get_stats(heap, &stats) == 0);
     report_figure("heap, most held", static_cast<double>(stats.peak_bytes) / kMiB, "MiB");
@@ -137,8 +169,8 @@ void cycle_large_workspace(pinmem_client* client, bool quick) {
         check(pinmem_workspace_destroy(workspace) == 0);
         left = std::max(left, daemon_stats(client).process_bytes - before.process_bytes);
     }
-    judge(name + ", most charged / size", static_cast<double>(most) / size, "<=", 1);
-    judge(name + ", bytes charged after destroy", static_cast<double>(left), "<=", 0);
+    report_target(name + ", most charged / size", static_cast<double>(most) / size, "<=", 1);
+    report_target(name + ", bytes charged after destroy", static_cast<double>(left), "<=", 0);
 }
 
 int run(bool quick) {

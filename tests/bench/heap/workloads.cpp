@@ -9,8 +9,11 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <functional>
+#include <fstream>
+#include <latch>
 #include <random>
+#include <set>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -144,59 +147,71 @@ size_t work(Workload workload, unsigned thread, Worker& worker, std::array<Chute
     return steps;
 }
 
-cpu_set_t allowed_cpus() {
+// The first allowed CPU of each core. Two threads on one core would measure its sharing.
+std::vector<int> one_cpu_of_each_core() {
     cpu_set_t allowed;
     CPU_ZERO(&allowed);
     sched_getaffinity(0, sizeof allowed, &allowed);
-    return allowed;
+    std::vector<int> cpus;
+    std::set<std::string> cores;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (!CPU_ISSET(cpu, &allowed)) continue;
+        std::string siblings;
+        std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
+                      "/topology/thread_siblings_list") >>
+            siblings;
+        if (siblings.empty() || cores.insert(siblings).second) cpus.push_back(cpu);
+    }
+    return cpus;
 }
 
-void bind_to_nth_cpu(unsigned n) {
-    const cpu_set_t allowed = allowed_cpus();
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-        if (!CPU_ISSET(cpu, &allowed) || n-- != 0) continue;
-        cpu_set_t one;
-        CPU_ZERO(&one);
-        CPU_SET(cpu, &one);
-        sched_setaffinity(0, sizeof one, &one);
-        return;
+void bind_to_cpu(int cpu) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    if (sched_setaffinity(0, sizeof one, &one) != 0) {
+        std::perror("cannot bind a thread to its CPU");
+        std::_Exit(1);
     }
 }
 
 }  // namespace
 
 unsigned threads_of(Workload workload) {
-    return workload == Workload::kOneThread || workload == Workload::kUniform ? 1 : 2;
+    const bool alone = workload == Workload::kOneThread || workload == Workload::kOtherThread ||
+                       workload == Workload::kUniform;
+    return alone ? 1 : 2;
 }
 
-unsigned usable_cpus() {
-    const cpu_set_t allowed = allowed_cpus();
-    return CPU_COUNT(&allowed);
+unsigned usable_cores() {
+    return one_cpu_of_each_core().size();
 }
 
-double run_workload(Workload workload, const Allocator& allocator, size_t steps) {
+double run_workload(Workload workload, const Allocators& allocators, size_t steps) {
+    static const std::vector<int> cpus = one_cpu_of_each_core();
+    const unsigned first = workload == Workload::kOtherThread ? 1 : 0;
     const unsigned count = threads_of(workload);
     std::array<Chute, 2> chutes;
     std::vector<Clock::time_point> starts(count);
     std::vector<Clock::time_point> ends(count);
     std::atomic<unsigned> warm = 0;
-    std::atomic<unsigned> done = 0;
+    std::latch done(count);
     std::atomic<size_t> pairs = 0;
 
     std::vector<std::thread> threads;
-    for (unsigned thread = 0; thread < count; ++thread) {
+    for (unsigned thread = first; thread < first + count; ++thread) {
         threads.emplace_back([&, thread] {
-            bind_to_nth_cpu(thread);
-            Worker worker(allocator, thread + 1, workload == Workload::kUniform);
+            bind_to_cpu(cpus.at(thread));
+            Worker worker(allocators.at(thread), thread + 1, workload == Workload::kUniform);
             work(workload, thread, worker, chutes, 2 * kScript);
             ++warm;
             spin_until([&] { return warm == count; });
-            starts[thread] = Clock::now();
-            pairs += work(workload, thread, worker, chutes, steps);
-            ends[thread] = Clock::now();
+            starts[thread - first] = Clock::now();
+            const size_t allocated = work(workload, thread, worker, chutes, steps);
+            ends[thread - first] = Clock::now();
+            pairs += allocated;
             // Or this thread's exit would be part of the other's time.
-            ++done;
-            spin_until([&] { return done == count; });
+            done.arrive_and_wait();
         });
     }
     for (std::thread& thread : threads) thread.join();
