@@ -143,8 +143,11 @@ int pinmem_workspace::acquire_first_slice() {
         if (size == options_.initial_bytes || !(is_shortage(code) || code == -ETIMEDOUT)) {
             return code;
         }
-        const uint64_t smaller = last_acquired_size_ < size ? last_acquired_size_ : 0;
-        learner_.settle_for(std::max(smaller, options_.initial_bytes));
+        uint64_t smaller = options_.initial_bytes;
+        for (const uint64_t worked : {peak_, last_acquired_size_}) {
+            if (worked < size) smaller = std::max(smaller, worked);
+        }
+        learner_.settle_for(smaller);
     }
     return 0;
 }

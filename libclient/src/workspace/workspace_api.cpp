@@ -187,11 +187,13 @@ void* pinmem_workspace_keep(pinmem_workspace* workspace, const void* data, size_
                             pinmem_heap* heap) {
     return guard_pointer([&](void*& block) {
         return in_scope("pinmem_workspace_keep", workspace, [&] {
-            if (heap == nullptr || data == nullptr) return refuse_null("pinmem_workspace_keep");
+            if (heap == nullptr || (data == nullptr && bytes != 0)) {
+                return refuse_null("pinmem_workspace_keep");
+            }
             block = pinmem_heap_alloc_aligned(heap, bytes,
                                               std::max<size_t>(workspace->alignment(), 64));
             if (block == nullptr) return -errno;
-            std::memcpy(block, data, bytes);
+            if (bytes != 0) std::memcpy(block, data, bytes);
             return 0;
         });
     });

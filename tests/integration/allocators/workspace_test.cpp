@@ -235,6 +235,17 @@ TEST_F(WorkspaceTest, ALearnedSizeThatCannotBeHadDoesNotStopTheLoop) {
     EXPECT_EQ(stats().size_bytes, 2 * kMiB);
 }
 
+TEST_F(WorkspaceTest, AnOverallocationThatCannotBeHadLeavesWhatTheFirstLoopUsed) {
+    make({.learning = PINMEM_LEARN_FIRST_LOOP,
+          .overallocation_percent = 1000,
+          .spill = PINMEM_SPILL_FAIL});
+    cycle(2, 8 * kMiB);
+    enter();
+    EXPECT_NE(pinmem_workspace_alloc(space, 16 * kMiB), nullptr) << pinmem_last_error();
+    leave();
+    EXPECT_EQ(stats().size_bytes, 16 * kMiB);
+}
+
 TEST_F(WorkspaceTest, HeapCachesGoBackBeforeAQuotaError) {
     const HeapPtr heap = make_heap();
     pinmem_heap_free(heap.get(), pinmem_heap_alloc(heap.get(), 8 * kMiB));
@@ -247,6 +258,8 @@ TEST_F(WorkspaceTest, AKeptResultOutlivesTheWorkspace) {
     make({});
     enter();
     void* kept = pinmem_workspace_keep(space, std::memset(alloc(5000), 9, 5000), 5000, heap.get());
+    EXPECT_NE(pinmem_workspace_keep(space, nullptr, 0, heap.get()), nullptr);
+    EXPECT_REFUSED(pinmem_workspace_keep(space, nullptr, 1, heap.get()), EINVAL);
     leave();
     ASSERT_OK(pinmem_workspace_destroy(space));
     ASSERT_GE(pinmem_heap_usable_size(heap.get(), kept), 5000U);
