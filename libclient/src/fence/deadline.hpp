@@ -19,6 +19,12 @@ public:
           at_(Clock::now() + std::chrono::milliseconds(timeout_ms)) {}
 
     bool passed() const { return !never_ && Clock::now() >= at_; }
+    // As a timeout of the C API that still waits, so never 0.
+    uint32_t left_ms() const {
+        if (never_) return PINMEM_WAIT_FOREVER;
+        const auto left = std::chrono::ceil<std::chrono::milliseconds>(at_ - Clock::now());
+        return static_cast<uint32_t>(std::max<int64_t>(left.count(), 1));
+    }
     // When to wake, for a sleep of at most `pause`.
     Clock::time_point within(Clock::duration pause) const {
         return never_ ? Clock::now() + pause : std::min(at_, Clock::now() + pause);

@@ -33,11 +33,9 @@ public:
             code = grow(Supply::Effort::kExact);
         }
         if (is_shortage(code) && heap_.deferred_.pending_bytes() != 0) code = wait_for_fences();
-        if (is_shortage(code) && heap_.supply_.source().may_wait()) {
-            code = grow(Supply::Effort::kWait);
-            if (code == -ETIMEDOUT && scavenge()) code = 0;
-        }
-        if (const size_t deferred = is_shortage(code) ? heap_.deferred_.bytes() : 0) {
+        if (is_shortage(code) && heap_.supply_.source().may_wait()) code = wait_for_release();
+        if (const size_t deferred =
+                is_shortage(code) || code == -ETIMEDOUT ? heap_.deferred_.bytes() : 0) {
             return refuse(-code, client::last_error().message, "; ", format_size(deferred),
                           " of the heap still waits for fences");
         }
@@ -60,9 +58,9 @@ private:
         return block_ != nullptr;
     }
 
-    int grow(Supply::Effort effort) {
+    int grow(Supply::Effort effort, uint32_t timeout_ms = 0) {
         const size_t bytes = size_.bytes * (cache_ != nullptr ? blocks_in_span(size_.index) : 1);
-        return heap_.supply_.grow({bytes, alignment_}, effort,
+        return heap_.supply_.grow({bytes, alignment_, timeout_ms}, effort,
                                   [this](Reach reach) { return attempt(reach); });
     }
 
@@ -89,6 +87,26 @@ private:
             if (!last_try && deferred.collected() == collected) continue;
             const int code = reclaim_and_grow();
             if (last_try || !is_shortage(code)) return code;
+        }
+    }
+
+    // The daemon cannot see a fence complete. So while any is pending, the wait is made in rounds,
+    // although each one starts again at the back of the daemon's queue.
+    int wait_for_release() {
+        constexpr uint32_t kRoundMs = 50;
+        const uint32_t timeout_ms = heap_.supply_.source().options().timeout_ms;
+        const Deadline deadline(timeout_ms);
+        for (bool first = true;; first = false) {
+            const uint32_t left = deadline.left_ms();
+            const bool last = left <= kRoundMs || heap_.deferred_.pending_bytes() == 0;
+            const int code = grow(Supply::Effort::kWait, last ? left : kRoundMs);
+            if (code != -ETIMEDOUT) return code;
+            heap_.deferred_.collect_all();
+            if (scavenge()) return 0;
+            if (!last) continue;
+            if (first) return code;
+            return refuse(ETIMEDOUT, "the last round of a wait of ", timeout_ms, " ms ",
+                          client::last_error().message);
         }
     }
 

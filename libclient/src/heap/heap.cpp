@@ -63,9 +63,9 @@ void pinmem_heap::detach(ThreadCache& cache) {
     supply_.settle();
 }
 
-bool pinmem_heap::give_back_cache() {
+void pinmem_heap::give_back_cache() {
     caches_.drain_all();
-    return supply_.release(Supply::Release::kCache);
+    supply_.release(Supply::Release::kCache);
 }
 
 Span* pinmem_heap::live_span(uintptr_t address) const {

@@ -72,7 +72,7 @@ public:
     // For presence.hpp.
     ThreadCache& attach() { return caches_.attach(); }
     void detach(ThreadCache& cache);
-    bool give_back_cache();
+    void give_back_cache();
 
 private:
     class Allocation;

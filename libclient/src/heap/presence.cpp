@@ -97,12 +97,13 @@ bool reclaim_from_heaps(const pinmem_heap* except) {
         const std::lock_guard lock(directory().mutex);
         anchors = directory().anchors;
     }
-    bool released = false;
+    bool any = false;
     for (const auto& anchor : anchors) {
         if (anchor->heap == except) continue;
-        anchor->visit([&](pinmem_heap& heap) { released |= heap.give_back_cache(); });
+        anchor->visit([](pinmem_heap& heap) { heap.give_back_cache(); });
+        any = true;
     }
-    return released;
+    return any;
 }
 
 }  // namespace pinmem::heap

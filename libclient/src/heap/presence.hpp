@@ -28,7 +28,8 @@ private:
 };
 
 // Quotas count the whole process, so before anything of ours reports a shortage, every other heap
-// gives back what it caches. The caller holds no lock of any heap. True if a slice went back.
+// gives back what it caches. The caller holds no lock of any heap. True if there was such a
+// heap: even one with nothing left may have just given it back for another thread.
 bool reclaim_from_heaps(const pinmem_heap* except);
 
 }  // namespace pinmem::heap

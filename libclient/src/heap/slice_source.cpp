@@ -113,10 +113,10 @@ bool SliceSource::inherited() const {
     return generation_ != client::fork_generation();
 }
 
-int SliceSource::acquire(size_t bytes, bool wait, SlicePtr& slice) {
+int SliceSource::acquire(size_t bytes, uint32_t timeout_ms, SlicePtr& slice) {
     pinmem_acquire_options options = options_;
     options.registration = registration_;
-    if (!wait) options.timeout_ms = 0;
+    options.timeout_ms = timeout_ms;
 
     ++totals_.calls;
     pinmem_slice* acquired = nullptr;
@@ -132,9 +132,10 @@ int SliceSource::acquire(size_t bytes, bool wait, SlicePtr& slice) {
 }
 
 int SliceSource::acquire_or_reclaim(size_t bytes, SlicePtr& slice) {
-    const int code = acquire(bytes, false, slice);
+    const int code = acquire(bytes, 0, slice);
     if (!is_shortage(code)) return code;
-    return reclaim_from_heaps(nullptr) || may_wait() ? acquire(bytes, true, slice) : code;
+    const bool try_again = reclaim_from_heaps(nullptr) || may_wait();
+    return try_again ? acquire(bytes, options_.timeout_ms, slice) : code;
 }
 
 int refuse_across_seams(size_t bytes) {

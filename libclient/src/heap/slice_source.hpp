@@ -80,8 +80,7 @@ public:
     SliceSource& operator=(const SliceSource&) = delete;
     ~SliceSource();
 
-    // Only with `wait` does the options' timeout apply.
-    int acquire(size_t bytes, bool wait, SlicePtr& slice);
+    int acquire(size_t bytes, uint32_t timeout_ms, SlicePtr& slice);
     // Has the process's heaps give back their caches before it waits or fails.
     int acquire_or_reclaim(size_t bytes, SlicePtr& slice);
 

@@ -55,8 +55,9 @@ int Supply::grow(Need need, Effort effort, const std::function<bool(Reach)>& att
         if (least > room()) return refuse_full(least);
         const size_t bytes = effort == Effort::kStep ? std::max(least, step()) : least;
         SlicePtr slice;
-        const int code = effort == Effort::kWait ? acquire_waiting(bytes, lock, slice)
-                                                 : source_.acquire(bytes, false, slice);
+        const int code = effort == Effort::kWait
+                             ? acquire_waiting(bytes, need.timeout_ms, lock, slice)
+                             : source_.acquire(bytes, 0, slice);
         if (code != 0) return code;
 
         const size_t got = slice->size();
@@ -78,11 +79,12 @@ int Supply::grow(Need need, Effort effort, const std::function<bool(Reach)>& att
     return 0;
 }
 
-int Supply::acquire_waiting(size_t bytes, std::unique_lock<CountingMutex>& lock, SlicePtr& slice) {
+int Supply::acquire_waiting(size_t bytes, uint32_t timeout_ms,
+                            std::unique_lock<CountingMutex>& lock, SlicePtr& slice) {
     ++waiters_;
     release_locked(Release::kAll);
     lock.unlock();
-    const int code = guarded([&] { return source_.acquire(bytes, true, slice); });
+    const int code = guarded([&] { return source_.acquire(bytes, timeout_ms, slice); });
     --waiters_;
     lock.lock();
     return code;
@@ -132,18 +134,15 @@ int Supply::register_locked(bool require) {
     return straddled;
 }
 
-bool Supply::release(Release which) {
+void Supply::release(Release which) {
     const std::lock_guard lock(mutex_);
-    return release_locked(which);
+    release_locked(which);
 }
 
-bool Supply::release_locked(Release which) {
-    bool any = false;
+void Supply::release_locked(Release which) {
     while (const Region* region = pages_.withdraw([&] { return next_to_release(which); })) {
         holdings_.remove_if([region](const Holding& each) { return &each.region == region; });
-        any = true;
     }
-    return any;
 }
 
 // First one that the cache could never hold, or that is of no more use; then the oldest.

@@ -20,11 +20,12 @@ public:
     struct Need {
         size_t bytes;
         size_t alignment;
+        uint32_t timeout_ms;  // for kWait
     };
     enum class Effort {
         kStep,   // ask for more than is needed
         kExact,  // ask for no more
-        kWait,   // the same, with the options' timeout
+        kWait,   // the same, and wait for a release
     };
     enum class Release {
         kSurplus,  // what is over the cache's bound
@@ -43,8 +44,7 @@ public:
     void settle() {
         if (pages_.surplus_bytes() > cache_limit()) release(Release::kSurplus);
     }
-    // True if any slice went.
-    bool release(Release which);
+    void release(Release which);
     // In a forked child, where the rest of the heap may have been caught halfway through a change.
     void release_inherited();
 
@@ -62,10 +62,11 @@ private:
     size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
     size_t room() const;
     size_t step() const;
-    int acquire_waiting(size_t bytes, std::unique_lock<CountingMutex>& lock, SlicePtr& slice);
+    int acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<CountingMutex>& lock,
+                        SlicePtr& slice);
     int adopt(SlicePtr slice, bool dedicated, bool kept);
     int register_locked(bool require);
-    bool release_locked(Release which);
+    void release_locked(Release which);
     Region* next_to_release(Release which);
     int refuse_full(size_t bytes) const;
 

@@ -23,7 +23,7 @@ void* Buffer::bump(size_t bytes, size_t alignment) {
 int Buffer::add_slice(heap::SliceSource& source, size_t bytes, size_t most_usable, bool reclaim) {
     heap::SlicePtr slice;
     const int code =
-        reclaim ? source.acquire_or_reclaim(bytes, slice) : source.acquire(bytes, false, slice);
+        reclaim ? source.acquire_or_reclaim(bytes, slice) : source.acquire(bytes, 0, slice);
     if (code != 0) return code;
     const size_t usable = std::min(slice->size(), most_usable);
     pieces_.push_back({std::move(slice), bytes, usable});

@@ -108,6 +108,20 @@ TEST_F(FenceTest, ThatWaitIsBoundedButDestroyIsNot) {
     EXPECT_EQ(fence.waits(), 1);
 }
 
+TEST_F(FenceTest, AWaitForTheDaemonStillNoticesIt) {
+    const pinmem_acquire_options patient{.struct_size = sizeof patient, .timeout_ms = 20'000};
+    const HeapPtr heap = make_heap({.acquire = &patient, .fence_wait_ms = 1});
+    ManualFence fence;
+    void* block = pinmem_heap_alloc(heap.get(), kQuota);
+    ASSERT_OK(pinmem_heap_free_after(heap.get(), block, fence.get()));
+    const std::jthread device([&] {
+        // The first acquire, four refusals, and then the one that waits.
+        EXPECT_EVENTUALLY(stats_of(heap.get()).daemon_calls >= 6);
+        fence.complete();
+    });
+    EXPECT_EQ(pinmem_heap_alloc(heap.get(), kQuota), block) << pinmem_last_error();
+}
+
 TEST_F(FenceTest, AHeapNeverReusesABlockBehindAFailedOne) {
     const HeapPtr heap = make_heap({.max_bytes = 2 * kMiB});
     ManualFence fence;

@@ -209,6 +209,34 @@ TEST_F(HeapThreadsTest, ThreadsAtTheEdgeOfAQuotaDoNotFailEachOther) {
     EXPECT_EQ(stats_of(heap.get()).live_bytes, kQuota);
 }
 
+TEST_F(HeapThreadsTest, ACacheThatAnotherThreadGivesBackServesBoth) {
+    struct Rival {
+        std::atomic<pinmem_heap*> heap{nullptr};
+        std::jthread thread;
+    } rival;
+    // The hook runs before the refund, so the rival is refused, and then finds no cache left.
+    reconnect({.pin = [](void*, void*, size_t, int, void**) { return 0; },
+               .unpin =
+                   [](void* user, void*, size_t, void*) {
+                       Rival& other = *static_cast<Rival*>(user);
+                       pinmem_heap* heap = other.heap.exchange(nullptr);
+                       if (heap == nullptr) return 0;
+                       other.thread = std::jthread([heap] {
+                           EXPECT_NE(pinmem_heap_alloc(heap, kMiB), nullptr) << pinmem_last_error();
+                       });
+                       EXPECT_EVENTUALLY(stats_of(heap).daemon_calls == 6);
+                       EXPECT_EQ(charged(), kQuota);
+                       return 0;
+                   },
+               .user = &rival});
+    const HeapPtr idle = make_heap();
+    const HeapPtr busy = make_heap();
+    pinmem_heap_free(idle.get(), pinmem_heap_alloc(idle.get(), kQuota));
+    rival.heap = busy.get();
+    EXPECT_NE(pinmem_heap_alloc(busy.get(), kMiB), nullptr) << pinmem_last_error();
+    rival.thread.join();
+}
+
 TEST_F(HeapThreadsTest, AWaitingAllocationGetsWhatAnotherThreadFrees) {
     const pinmem_acquire_options patient{.struct_size = sizeof patient, .timeout_ms = 60'000};
     const HeapPtr heap = make_heap({.acquire = &patient});
