@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# The Debian packages, from install to purge.
+
+# shellcheck disable=SC2034  # for the driver
+CASE_TIMEOUT=300
+
+# To be quick, the build is unoptimised and borrows the tests' precompiled header, and the next
+# version is the same files under a higher number.
+host_prepare() {
+    local debs=$STAGE/debs tree=$STAGE/unpacked header=$ROOT/build/test/pch/standard.hpp deb libdir
+    [[ ! -e $header ]] || export DEB_CXXFLAGS_APPEND="-fPIC -pthread -include $header"
+    DEB_BUILD_OPTIONS='noopt noautodbgsym' DEB_CFLAGS_STRIP=-g DEB_CXXFLAGS_STRIP=-g \
+        DPKG_DEB_COMPRESSOR_TYPE=gzip "$ROOT/scripts/build-debs" "$debs"
+
+    dpkg-deb --raw-extract "$debs"/pinmemd_*.deb "$tree"
+    sed -i 's/^Version: .*/&+next/' "$tree/DEBIAN/control"
+    quietly dpkg-deb --root-owner-group -Znone --build "$tree" "$STAGE/next.deb"
+    rm -r "$tree"
+
+    # The guest has no compiler.
+    for deb in "$debs"/libpinmem*.deb; do dpkg-deb --extract "$deb" "$tree"; done
+    libdir=$(echo "$tree"/usr/lib/*/)
+    # shellcheck disable=SC2046  # flags
+    cc -o "$STAGE/consumer" "$ROOT/tests/deploy/consumers/main.c" \
+        $(PKG_CONFIG_SYSROOT_DIR=$tree PKG_CONFIG_LIBDIR=$libdir/pkgconfig \
+            pkg-config --cflags --libs pinmem)
+    rm -r "$tree"
+}
+
+setup() { :; }
+
+file_setup() {
+    uninstall_tree
+    # The package must make its own user, and get the bus to know it.
+    userdel pinmem
+    systemctl reload dbus
+}
+
+file_teardown() {
+    dpkg --purge pinmemd libpinmem-dev libpinmem0
+    install_tree
+}
+
+socket_run() { systemctl show --value --property=InvocationID pinmemd.socket; }
+
+expect_install() {
+    dpkg --install /host/debs/*.deb
+    systemctl is-active pinmemd.service
+    expect_eq "$(systemctl is-enabled pinmemd.service pinmemd.socket pinmem-metrics.timer | xargs)" \
+        "enabled enabled disabled"
+    wait_for settled
+    expect_eq "$(/host/consumer)" "4194304 bytes"
+    expect_match "$(pinmemd --version)" "$(dpkg-query --show --showformat='${Version}' pinmemd)"
+    ls /usr/share/man/man{8/pinmemd.8,1/pinmemctl.1,5/pinmem.toml.5}.gz /usr/share/man/man3/*pinmem*
+    test -x /usr/libexec/pinmem/slurm-prolog
+}
+
+expect_upgrade_to_lose_nothing() {
+    local pid socket
+    sed -i 's/^\[quota.user]/&\nnobody = "64M"/' /etc/pinmem/pinmem.toml
+    client acquire 8M,name=data,persist fill publish
+    pinmemctl quota set user games 6M
+    start_client writer "${AS_NOBODY[@]}"
+    ask writer "acquire 8M" fill
+    send writer churn
+    pid=$(unit_property MainPID) socket=$(socket_run)
+
+    dpkg --install /host/next.deb
+    replaced "$pid" || fail "the old daemon still runs"
+    expect_eq "$(socket_run)" "$socket"
+
+    send writer verify
+    answer writer '^ok rounds=[1-9][0-9]* held=([0-9]+)'
+    wait_for property_is LeasedBytes $((BASH_REMATCH[1] + 8 * M))
+    answer writer
+    client open data verify
+    refused writer "acquire 64M" EDQUOT
+    expect_failure EDQUOT setpriv --reuid=games pinmem-probe acquire 8M
+}
+
+expect_bad_configuration_to_keep_the_old_daemon() {
+    local pid
+    pid=$(unit_property MainPID)
+    echo 'misspelt = 1' >/etc/pinmem/pinmem.d/bad.toml
+    expect_match "$(dpkg --install /host/next.deb 2>&1)" 'bad.toml.*left as it was'
+    expect_eq "$(unit_property MainPID)" "$pid"
+    rm /etc/pinmem/pinmem.d/bad.toml
+}
+
+case_install_upgrade_and_purge() {
+    local before
+    before=$(hugepages)
+    expect_install
+    [[ $(hugepages) != "$before" ]] || fail "the service took no hugepages"
+    expect_upgrade_to_lose_nothing
+    expect_bad_configuration_to_keep_the_old_daemon
+
+    systemctl start pinmem-metrics.timer
+    dpkg --purge pinmemd
+    ask writer verify
+    kill_client writer
+    wait_for prints "$before" hugepages
+    expect_eq "$(systemctl list-units --no-legend --state=active 'pinmem*')" ""
+    expect_eq "$(find /etc /run /var/lib/prometheus -name 'pinmem*' 2>/dev/null)" ""
+}
