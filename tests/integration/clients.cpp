@@ -206,7 +206,7 @@ size_t count_plain_fds(pid_t pid) {
     while (const dirent* entry = ::readdir(folder.get())) {
         std::array<char, 16> target{};
         if (::readlinkat(::dirfd(folder.get()), entry->d_name, target.data(), 15) < 0) continue;
-        count += contains(target.data(), "/memfd:") ? 0 : 1;
+        count += contains(target.data(), "/memfd:pinmem:") ? 0 : 1;
     }
     return count;
 }

@@ -183,16 +183,20 @@ private:
 
     AtRest measure_at_rest() const {
         const pid_t pid = daemon_.pid();
-        // A stocked extent has an fd for its future holder too, and the reservation has one.
-        const auto settled = [&] {
-            return bus_.list("ListClients").empty() && bus_.list("ListSlices").empty() &&
-                   count_fds(pid) - count_plain_fds(pid) <=
-                       2 * bus_.list("ListPools").at(0)["StockExtents"].number + 1;
-        };
         daemon_.wait_until_idle();
+        std::string kept;
+        const auto settled = [&] {
+            const size_t clients = bus_.list("ListClients").size();
+            const size_t slices = bus_.list("ListSlices").size();
+            const size_t extent_fds = count_fds(pid) - count_plain_fds(pid);
+            const uint64_t stock = bus_.list("ListPools").at(0)["StockExtents"].number;
+            kept = concat(clients, " clients, ", slices, " slices, and ", extent_fds, " fds for ",
+                          stock, " stocked extents");
+            // A stocked extent has the daemon's fd, and one for its future holder.
+            return clients == 0 && slices == 0 && extent_fds == 2 * stock;
+        };
+        if (!wait_until(settled)) give_up("with every client dead, the daemon still has ", kept);
         if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
-        if (!wait_until(settled))
-            give_up("the daemon has kept a dead client or one of its extents");
         return {count_plain_fds(pid), read_kib_field(concat("/proc/", pid, "/status"), "RssAnon")};
     }
 
