@@ -5,9 +5,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "common/fd.hpp"
 #include "common/size.hpp"
@@ -50,48 +52,101 @@ Result<Source> open_source(const std::string& path) {
     return Source{path, std::move(file), static_cast<size_t>(status.st_size), identity_of(status)};
 }
 
-bool holds(const Slice& slice, const Source& source) {
-    const pinmem_slice_info info = info_of(slice);
-    return std::string_view(static_cast<const char*>(info.metadata), info.metadata_size) ==
-           source.identity;
+// All zero if the name has just gone.
+Result<pinmem_name_info> listing_of(const Client& client, const Slice& slice) {
+    const auto names = list_names(client);
+    if (!names) return names.error();
+    const uint64_t id = info_of(slice).id;
+    for (const Name& name : *names) {
+        if (name.info.id == id) return name.info;
+    }
+    return pinmem_name_info{};
 }
 
-Error name_taken(const std::string& name, const Source& source) {
-    return fail(EEXIST, "the slice \"", name, "\" exists, and does not hold ", source.path,
-                " as it is now (pass --replace, or choose another --name)");
+// EEXIST unless the slice holds the file, in the way that the options given ask for.
+Status check_holds(const Client& client, const Slice& slice, const Source& source,
+                   const pinmem_acquire_options& wanted) {
+    const pinmem_slice_info info = info_of(slice);
+    if (std::string_view(static_cast<const char*>(info.metadata), info.metadata_size) !=
+        source.identity) {
+        return fail(EEXIST, "the slice \"", wanted.name, "\" exists, and does not hold ",
+                    source.path, " as it is now (pass --replace, or choose another --name)");
+    }
+    const auto listed = listing_of(client, slice);
+    if (!listed) return listed.error();
+    std::string unlike;
+    if (wanted.mode != 0 && wanted.mode != listed->mode) {
+        unlike = fmt::format("with mode {:o}", listed->mode);
+    } else if (wanted.ttl_ms != 0 && listed->ttl_left_ms == 0) {
+        unlike = "with no time to live";
+    } else if (wanted.placement == PINMEM_PLACE_NODE && info.size > 0 &&
+               wanted.target != info.node) {
+        unlike = concat("not on node ", wanted.target);
+    }
+    if (unlike.empty()) return {};
+    return fail(EEXIST, "the slice \"", wanted.name, "\" holds ", source.path, ", but ", unlike,
+                " (pass --replace to load it again)");
+}
+
+// Only the daemon knows the nodes and every quota, so this asks it for what the file adds.
+Status try_growth(const Client& client, const Source& source, uint64_t old_bytes,
+                  pinmem_acquire_options options) {
+    const bool will_wait = std::exchange(options.timeout_ms, 0) != 0;
+    const std::string name = concat("pinmemctl-load-", ::getpid());
+    options.name = name.c_str();
+    const uint64_t growth = excess_over(source.size, old_bytes);
+    const auto trial = acquire(client, std::max<uint64_t>(growth, 1), options);
+    if (trial) return {};
+    if (trial.error().code != EDQUOT && trial.error().code != ENOSPC) return trial.error();
+    pinmem_error_info figures{.struct_size = sizeof(figures)};
+    pinmem_last_error_info(&figures);
+    if (source.size <= figures.limit && (will_wait || growth == 0)) return {};
+    return trial.error();
 }
 
 // Names cannot be swapped, so the old data goes first. It must not go for nothing.
-Status check_room(const Client& client, const Source& source, uint64_t old_bytes, bool will_wait) {
+Status check_room(const Client& client, const Source& source, const Slice& old,
+                  const pinmem_acquire_options& options) {
+    const auto listed = listing_of(client, old);
+    if (!listed) return listed.error();
     pinmem_stats stats{.struct_size = sizeof(stats)};
     if (const int code = pinmem_get_stats(client.get(), &stats); code < 0)
         return library_error(code);
+    const bool in_use = listed->holders > 1;  // this process is one
     const auto left = [&](uint64_t limit, uint64_t used) {
-        return will_wait ? limit : excess_over(limit, excess_over(used, old_bytes));
+        if (options.timeout_ms != 0) return limit;
+        return excess_over(limit, excess_over(used, in_use ? 0 : listed->size));
     };
     const uint64_t room = std::min(left(stats.capacity_bytes, stats.leased_bytes),
                                    left(stats.user_limit, stats.user_bytes));
-    if (source.size <= room) return {};
-    return fail(ENOSPC, source.path, " has ", format_size(source.size),
-                ", and the pools and your quota have room for ", format_size(room),
-                ", so the old slice stays (see `pinmemctl status` and `pinmemctl quota`)");
+    if (source.size > room) {
+        return fail(ENOSPC, source.path, " has ", format_size(source.size),
+                    ", and the pools and your quota have room for ", format_size(room),
+                    in_use ? " while others hold the old slice, so it stays (end them, or pass "
+                             "--wait)"
+                           : ", so the old slice stays (see `pinmemctl status` and `pinmemctl "
+                             "quota`)");
+    }
+    const Status grown = try_growth(client, source, listed->size, options);
+    if (!grown) return fail(grown.error().code, "the old slice stays: ", grown.error().message);
+    return {};
 }
 
 // True if the name holds the file already. Otherwise the name is free, or still unpublished.
-Result<bool> make_way(const Client& client, const std::string& name, const Source& source,
-                      const Invocation& invocation) {
+Result<bool> make_way(const Client& client, const Source& source,
+                      const pinmem_acquire_options& wanted, bool replace) {
     const pinmem_open_options options{.struct_size = sizeof(options),
                                       .registration = PINMEM_REGISTER_OFF};
     pinmem_slice* opened = nullptr;
-    int code = pinmem_open(client.get(), name.c_str(), &options, &opened);
+    int code = pinmem_open(client.get(), wanted.name, &options, &opened);
     if (code == -ENOENT || code == -EAGAIN) return false;
     if (code < 0) return library_error(code);
     const Slice old(opened);
-    if (holds(old, source)) return true;
-    if (!invocation.has("--replace")) return name_taken(name, source);
-    const Status room = check_room(client, source, info_of(old).size, invocation.has("--wait"));
-    if (!room) return room.error();
-    code = pinmem_remove(client.get(), name.c_str(), nullptr);
+    const Status same = check_holds(client, old, source, wanted);
+    if (same) return true;
+    if (!replace || same.error().code != EEXIST) return same.error();
+    if (const Status room = check_room(client, source, old, wanted); !room) return room.error();
+    code = pinmem_remove(client.get(), wanted.name, nullptr);
     if (code < 0 && code != -ENOENT) return library_error(code);
     return false;
 }
@@ -125,6 +180,7 @@ Result<pinmem_acquire_options> options_for(const Invocation& invocation) {
         return fail(kBadUsage, "--mode: \"", mode,
                     "\" is not read and write bits that let the owner read, such as 600 or 644");
     }
+    if (!invocation.has("--mode")) options.mode = 0;  // the default, and any existing mode will do
     if (invocation.has("--node")) {
         options.flags |= PINMEM_STRICT;
         options.placement = PINMEM_PLACE_NODE;
@@ -142,7 +198,7 @@ Result<bool> ensure_loaded(const Invocation& invocation, const std::string& name
     options->name = name.c_str();
     const auto client = connect_client(invocation);
     if (!client) return client.error();
-    const auto present = make_way(*client, name, source, invocation);
+    const auto present = make_way(*client, source, *options, invocation.has("--replace"));
     if (!present) return present.error();
     if (*present) return false;
 
@@ -153,7 +209,8 @@ Result<bool> ensure_loaded(const Invocation& invocation, const std::string& name
     }
     if (!slice) return slice.error();
     if ((info_of(*slice).flags & PINMEM_SLICE_CREATED) == 0) {
-        if (!holds(*slice, source)) return name_taken(name, source);
+        const Status same = check_holds(*client, *slice, source, *options);
+        if (!same) return same.error();
         return false;
     }
     if (const Status filled = fill(*slice, source); !filled) return filled.error();
@@ -197,7 +254,8 @@ Commands load_commands() {
               {"--replace", "If the name holds something else, remove that first", Type::kFlag}},
              "The slice stays, charged to you, until `pinmemctl rm`. It survives a restart of the\n"
              "service, but a reboot or a stop of the service ends it.\n"
-             "If the name already holds this file, unchanged, nothing is done."}};
+             "If the name already holds this file, unchanged and as the options ask, nothing is\n"
+             "done."}};
 }
 
 }  // namespace pinmem::ctl

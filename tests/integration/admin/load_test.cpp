@@ -10,6 +10,8 @@
 namespace pinmem::test {
 namespace {
 
+constexpr size_t kPersistentCap = 68 * kMiB;
+
 class Load : public testing::Test {
 protected:
     // What another process finds under the name.
@@ -35,7 +37,7 @@ protected:
         for (const std::string& name : all) node.ok({"load", file, "--name", name});
     }
 
-    Node node{small_pool("72M")};
+    Node node{concat(small_pool("72M"), "[limits]\npersistent = '", kPersistentCap / kMiB, "M'\n")};
     std::string file = node.daemon.dir() / "weights.bin";
 };
 
@@ -83,6 +85,40 @@ TEST_F(Load, AReplacementThatCanNeverFitKeepsTheOldData) {
     must_call(::truncate(file.c_str(), 100 * kMiB), "truncate");
     EXPECT_EQ(node.ctl({"load", file, "--name", "model", "--replace"}).status, 1);
     EXPECT_EQ(contents("model"), "data");
+}
+
+TEST_F(Load, AReplacementThatWouldBeRefusedKeepsTheOldData) {
+    load_as({"model"});
+    const auto replace = [&](size_t size, const char* node_number) {
+        must_call(::truncate(file.c_str(), static_cast<off_t>(size)), "truncate");
+        return node.ctl({"load", file, "--name", "model", "--replace", "--node", node_number});
+    };
+    EXPECT_CONTAINS(replace(5, "999").err, "the old slice stays");
+    EXPECT_CONTAINS(replace(kPersistentCap + 1, "0").err, "persistent");
+    {
+        RawClient client = node.daemon.connect();
+        const RawSlice rest = must(client.acquire({.bytes = 70 * kMiB}));
+        RawSlice held = must(client.acquire({.bytes = 4, .name = "model"}));
+        EXPECT_CONTAINS(replace(5, "0").err, "others hold the old slice");
+        EXPECT_EQ(contents("model"), "data");
+        must(client.release(held));
+        EXPECT_EQ(replace(5, "0").status, 0);
+    }
+    EXPECT_EQ(replace(kPersistentCap, "0").status, 0);
+    EXPECT_EQ(names(), R"(["model"])");
+}
+
+TEST_F(Load, TheSameFileWithOtherOptionsIsNotTakenAsLoaded) {
+    put_file(file, "data");
+    node.ok({"load", file, "--mode", "644"});
+    EXPECT_CONTAINS(node.ok({"load", file}), "already holds");
+    EXPECT_CONTAINS(node.ok({"load", file, "--mode", "644", "--node", "0"}), "already holds");
+    EXPECT_CONTAINS(node.ctl({"load", file, "--mode", "600"}).err, "with mode 644");
+    EXPECT_CONTAINS(node.ctl({"load", file, "--ttl", "1h"}).err, "no time to live");
+    EXPECT_CONTAINS(node.ctl({"load", file, "--node", "1"}).err, "not on node 1");
+    node.ok({"load", file, "--mode", "600", "--ttl", "1h", "--replace"});
+    EXPECT_EQ(jq(".[0].mode", node.ok({"list", "names", "--json"})), concat(0600));
+    EXPECT_CONTAINS(node.ok({"load", file, "--ttl", "1h"}), "already holds");
 }
 
 TEST_F(Load, PublishesNothingIfTheFileChangesSize) {
