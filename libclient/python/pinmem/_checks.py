@@ -38,6 +38,21 @@ def timeout_ms(seconds: float | None) -> int:
     return milliseconds("timeout", seconds, _native.WAIT_FOREVER)
 
 
+def ttl_ms(seconds: float | None) -> int:
+    if seconds is not None and not seconds > 0:
+        raise invalid(f"ttl must be more than 0 seconds, or None, not {seconds!r}")
+    return milliseconds("ttl", seconds or 0, sys.maxsize)
+
+
+def mode(bits: int | None) -> int:
+    """The library takes 0 for the default, which would give more access than was asked for."""
+    if bits is None:
+        return 0
+    if operator.index(bits) == 0 or bits & ~0o666:
+        raise invalid(f"mode must be read and write bits, such as 0o640, not {bits:#o}")
+    return bits
+
+
 def choice(what: str, value: str | None, choices: Mapping[Any, int]) -> int:
     if value not in choices:
         raise invalid(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")

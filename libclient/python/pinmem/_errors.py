@@ -72,6 +72,7 @@ _BY_ERRNO: dict[int, type[Error]] = {
     errno.EOWNERDEAD: CreatorGoneError,
     errno.EINVAL: InvalidError,
     errno.ENAMETOOLONG: InvalidError,
+    errno.EMSGSIZE: InvalidError,
 }
 
 

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -75,16 +75,37 @@ def remove_matching(pattern: str, *, keep: Iterable[str] = (), owner: int | None
     return client.remove_matching(_checks.encode(pattern), *_checks.owner(owner), spared)
 
 
+def _storable(built: ArrayLike) -> NDArray[Any]:
+    """Refuses what numpy.asarray would silently change."""
+    if isinstance(built, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask (cache its filled() and its mask)")
+    if isinstance(built, tuple) and len({getattr(item, "dtype", None) for item in built}) > 1:
+        raise TypeError("a name holds one array of one dtype (cache each under its own name)")
+    array = np.asarray(built)
+    _checks.plain_dtype(array.dtype)
+    if array.dtype.names:
+        offsets = [cast(Any, array.dtype.fields)[name][1] for name in array.dtype.names]
+        if offsets != sorted(offsets):  # as after table[["b", "a"]]; a header cannot say that
+            return array.astype([(name, array.dtype[name]) for name in array.dtype.names])
+    return array
+
+
 def _describe(array: NDArray[Any]) -> bytes:
-    """The header that the array would have in a .npy file."""
-    header = io.BytesIO()
-    npy.write_array_header_2_0(header, npy.header_data_from_array_1_0(array))
-    if header.tell() > _native.MAX_METADATA:
+    """The header that the array would have in a .npy file of version 2.0.
+
+    That is Latin-1, and a Python literal, so escapes carry field names in any other script.
+    """
+    fields = npy.header_data_from_array_1_0(array)
+    if npy.descr_to_dtype(fields["descr"]) != array.dtype:
+        raise TypeError(f"dtype {array.dtype} is not NumPy's own (cache a view() of its bits)")
+    text = f"{fields!a}\n".encode("ascii")
+    header = npy.magic(2, 0) + len(text).to_bytes(4, "little") + text
+    if len(header) > _native.MAX_METADATA:
         raise invalid(
-            f"describing this dtype takes {header.tell()} bytes, and a slice's metadata holds "
+            f"describing this dtype takes {len(header)} bytes, and a slice's metadata holds "
             f"{_native.MAX_METADATA} (split the array by fields)"
         )
-    return header.getvalue()
+    return bytes(header)
 
 
 def _described_array(found: _slice.Slice) -> NDArray[Any]:
@@ -111,10 +132,12 @@ def cached(
     It persists until remove(), or for `ttl` seconds. Processes that race may each call `build`,
     and all get the same array; `timeout` bounds the wait while another copies it in.
     """
+    # Now, and not after a build that may take minutes.
     _checks.timeout_ms(timeout)
+    _checks.ttl_ms(ttl)
     found = _open_published(name, timeout)
     if found is None:
-        source = np.asarray(build())
+        source = _storable(build())
         while found is None:
             found = _store(name, source, ttl) or _open_published(name, timeout)
     return _described_array(found)

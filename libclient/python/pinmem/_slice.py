@@ -1,7 +1,6 @@
 """Slices: whole grants of the daemon, anonymous or named."""
 
 import errno
-import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -196,8 +195,6 @@ def acquire(
     exclusive: raise ExistsError if the name exists.
     wait_published: wait for the name's creator to publish it, or take its place if it dies.
     """
-    if ttl is not None and not ttl > 0:
-        raise invalid(f"ttl must be more than 0 seconds, or None, not {ttl!r}")
     flags = (
         (_native.PERSIST if persist else 0)
         | (_native.STRICT if strict else 0)
@@ -212,9 +209,9 @@ def acquire(
         timeout_ms,
         session.registration,
         *_placement(node, device),
-        _checks.count("mode", mode or 0, 0o777),
+        _checks.mode(mode),
         _checks.count("page_size", page_size or 0),
-        _checks.milliseconds("ttl", ttl or 0, sys.maxsize),
+        _checks.ttl_ms(ttl),
     )
     if timeout_ms > 0:
         session.trim()  # or it might wait for memory that only this process can release

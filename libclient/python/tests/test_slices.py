@@ -164,6 +164,8 @@ def test_persistent_names_stay_until_they_are_removed():
         ({"timeout": -1}, ValueError, "timeout"),
         ({"timeout": float("nan")}, ValueError, "timeout"),
         ({"name": "n", "persist": True, "ttl": 0}, ValueError, "ttl"),
+        ({"name": "n", "mode": 0}, ValueError, "mode"),
+        ({"name": "n", "mode": 644}, ValueError, "0o1204"),
         ({"node": 0, "device": 0}, ValueError, "either"),
         ({"node": 999, "strict": True}, pinmem.Error, "999"),
         ({"page_size": 3}, ValueError, "page_size"),
@@ -213,10 +215,11 @@ def test_without_a_daemon_only_a_chosen_fallback_works(tmp_path):
         np.arange(12.0).reshape(3, 4).T,
         np.arange(12)[::-2],
         np.array([(1, "a")], [("n", ">i2"), ("s", "U3")]),
+        np.array([(1.5, 2)], [("\u4ef7\u683c", "f4"), ("\xe9", "i1")]),
         np.array(5),
         np.empty((0, 3)),
     ],
-    ids=["fortran", "strided", "record", "0-d", "empty"],
+    ids=["fortran", "strided", "record", "non-ascii", "0-d", "empty"],
 )
 def test_cached_builds_once_and_keeps_the_form(array):
     for build in (lambda: array, lambda: pytest.fail("built again")):
@@ -233,6 +236,42 @@ def test_cached_leaves_nothing_after_a_failure_and_refuses_a_foreign_slice():
     assert pinmem.list() == []
     with published("name", b"raw"), pytest.raises(ValueError, match="not made by"):
         pinmem.cached("name", list)
+
+
+def test_cached_takes_a_tables_columns_in_any_order():
+    table = np.array([(1, 2.5, 3)], [("a", "i2"), ("b", "f8"), ("c", "i1")])
+    found = pinmem.cached("columns", lambda: table[["b", "a"]])
+    assert (found.dtype.names, found.tolist()) == (("b", "a"), [(2.5, 1)])
+
+
+@pytest.mark.parametrize(
+    ("built", "words"),
+    [
+        (np.ma.array([1, 2], mask=[False, True]), "mask"),
+        ((np.zeros(3, "f4"), np.arange(3)), "own name"),
+    ],
+    ids=["masked", "features-and-labels"],
+)
+def test_cached_refuses_what_would_come_back_changed(built, words):
+    with pytest.raises(TypeError, match=words):
+        pinmem.cached("name", lambda: built)
+
+
+def test_cached_refuses_a_dtype_that_would_come_back_as_bytes():
+    core = "core" if np.__version__.startswith("1.") else "_core"
+    rational = pytest.importorskip(f"numpy.{core}._rational_tests").rational  # as bfloat16 would
+    with pytest.raises(TypeError, match="view"):
+        pinmem.cached("name", lambda: np.zeros(3, rational))
+
+
+def test_too_much_metadata_is_a_bad_argument():
+    with pinmem.acquire(1, "name") as piece, pytest.raises(pinmem.InvalidError, match="4096"):
+        piece.publish(bytes(4097))
+
+
+def test_cached_checks_its_arguments_before_it_builds():
+    with pytest.raises(ValueError, match="ttl"):
+        pinmem.cached("name", lambda: pytest.fail("built"), ttl=0)
 
 
 def test_cached_gives_up_on_a_creator_that_does_not_publish():
