@@ -16,6 +16,11 @@ add_project_arguments(
 # Designated initializers leave fields at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 
+# GCC 12 sees overlaps in std::string that are not there.
+if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
+  add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
+
 # A program that embeds pinmem wants the library alone.
 with_daemon = get_option('daemon') and not meson.is_subproject()
 with_tests = get_option('tests') and with_daemon

@@ -37,14 +37,15 @@ void Loop::run(const std::function<void()>& after) {
             if (it == watches_.end()) continue;
             const auto callback = it->second.ready;
             (*callback)(events);
-            after();
         }
-        run_timers(after);
+        if (!ready.empty()) after();
+        if (run_timers()) after();
     }
     unwatch(doorbell);
 }
 
-void Loop::run_timers(const std::function<void()>& after) {
+bool Loop::run_timers() {
+    bool any = false;
     const Clock::time_point now = Clock::now();
     const Id newest = next_id_;  // a timer that starts itself again waits for the next round
     while (!schedule_.empty() && schedule_.begin()->first <= now &&
@@ -52,8 +53,9 @@ void Loop::run_timers(const std::function<void()>& after) {
         const auto alarm = alarms_.extract(schedule_.begin()->second);
         schedule_.erase(schedule_.begin());
         alarm.mapped().due();
-        after();
+        any = true;
     }
+    return any;
 }
 
 void Loop::apply(Id id) {

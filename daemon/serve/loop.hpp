@@ -18,7 +18,7 @@ public:
     Loop(std::unique_ptr<Poller> poller, Fd doorbell);
 
     std::string_view name() const { return poller_->name(); }
-    // Until `stop`. `after` runs after every callback, to act on what that changed.
+    // Until `stop`. `after` runs after each round of callbacks, to act on what they changed.
     void run(const std::function<void()>& after);
     void stop() { stopped_ = true; }
     // Destroys posted work without running it.
@@ -44,7 +44,8 @@ private:
 
     void apply(Id id);
     std::vector<std::function<void()>> take_posted();
-    void run_timers(const std::function<void()>& after);
+    // Returns whether any was due.
+    bool run_timers();
 
     Fd doorbell_;
     std::unique_ptr<Poller> poller_;

@@ -35,13 +35,11 @@ public:
     }
 
     Status open() {
-        int error = 0;
-        for (const unsigned flags : {IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN, 0U}) {
-            io_uring_params params{.cq_entries = kCompletionEntries,
-                                   .flags = flags | IORING_SETUP_CQSIZE};
-            error = -io_uring_queue_init_params(kSubmissionEntries, &ring_, &params);
-            if (error != EINVAL) break;
-        }
+        // Deferred completions are the quickest, but they do not promptly wake a sleep on the fd.
+        int error = set_up(IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
+        const bool sleeps_on_fd = error == 0 && (ring_.features & kFeatureNoIowait) == 0;
+        if (sleeps_on_fd) io_uring_queue_exit(&ring_);
+        if (sleeps_on_fd || error == EINVAL) error = set_up(0);
         if (error != 0) return system_error(error, "io_uring_setup failed");
         open_ = true;
         // A filter may allow making a ring and forbid using it.
@@ -96,6 +94,12 @@ private:
 
     static uint64_t tag(uint64_t id, const Watch& watch) {
         return id << kSerialBits | watch.serial;
+    }
+
+    int set_up(unsigned flags) {
+        io_uring_params params{.cq_entries = kCompletionEntries,
+                               .flags = flags | IORING_SETUP_CQSIZE};
+        return -io_uring_queue_init_params(kSubmissionEntries, &ring_, &params);
     }
 
     io_uring_sqe* next_entry() {

@@ -18,6 +18,7 @@ using std::chrono::milliseconds;
 constexpr milliseconds kNameTimeout{200};
 constexpr milliseconds kLingerCheck{100};
 constexpr milliseconds kAcceptPause{50};
+constexpr int kAcceptsAtOnce = 64;
 
 // Unread requests would turn the client's next read into ECONNRESET, and hide our last message.
 void drain(int socket) {
@@ -63,7 +64,9 @@ Server::~Server() {
 }
 
 void Server::listen() {
-    watch_ = reactor_.watch(listener_.get(), POLLIN, [this](uint32_t) { accept(); });
+    watch_ = reactor_.watch(listener_.get(), POLLIN, [this](uint32_t) {
+        for (int count = 0; count < kAcceptsAtOnce && accept();) ++count;
+    });
 }
 
 Connection* Server::find(uint64_t id) {
@@ -84,20 +87,20 @@ void Server::recount_unread(const core::Account& user) {
     for (const auto& connection : lingering_) connection->has_unread_fds();
 }
 
-void Server::accept() {
+bool Server::accept() {
     Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
-        if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
+        if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return false;
         // The listener stays readable, so carrying on would spin.
         throttle_.warning(system_error(errno, "cannot accept a connection").message);
         reactor_.unwatch(std::exchange(watch_, 0));
         resume_.start(kAcceptPause);
-        return;
+        return false;
     }
     auto identity = socket_credentials(socket.get());
     if (!identity) {
         throttle_.warning(identity.error().message);
-        return;
+        return true;
     }
     const auto user = accounts_.user(identity->uid);
     const auto refusal = accounts_.check(user, core::Resource::kConnections, 1);
@@ -108,10 +111,11 @@ void Server::accept() {
         connection->abort(refusal->error);
         closer_.submit(
             [socket = std::make_shared<Fd>(connection->take_socket())] { drain(socket->get()); });
-        return;
+        return true;
     }
     connections_.emplace(id, std::move(connection));
     identify(id, std::move(*identity));
+    return true;
 }
 
 void Server::identify(uint64_t id, core::Identity identity) {
@@ -141,7 +145,7 @@ void Server::identified(uint64_t id, Result<core::Identity> identity) {
         close(connection);
         return;
     }
-    user_names_[identity->uid] = identity->user;
+    if (identity->user != concat(identity->uid)) user_names_[identity->uid] = identity->user;
     connection.start(accounts_.owner(std::move(*identity)),
                      [this, &connection] { read(connection); });
 }
@@ -168,6 +172,7 @@ Status Server::process(Connection& connection, const protocol::Packet& packet) {
     const auto frame = protocol::parse_frame(packet.bytes);
     if (!frame) return frame.error();
     if (frame->fd_count != 0) return fail(EPROTO, "a message claims fds, and pinmemd takes none");
+    if (frame->request == 0) return fail(EPROTO, "a request's id cannot be 0");
     if (!connection.greeted) return greet(connection, *frame);
     connection.flush();  // any message may mean that a batch was read
     return handler_.handle(connection, *frame);

@@ -37,7 +37,8 @@ public:
 
 private:
     void listen();
-    void accept();
+    // Returns whether there may be more.
+    bool accept();
     void identify(uint64_t id, core::Identity identity);
     void identified(uint64_t id, Result<core::Identity> identity);
     void read(Connection& connection);
