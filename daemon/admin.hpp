@@ -142,7 +142,8 @@ struct Revoked {
     uint64_t bytes = 0;
 };
 
-// Each is called exactly once, perhaps before the command returns. A failure changes nothing.
+// Each is called exactly once, perhaps before the command returns. A failure changes nothing, but
+// for a revoke, which takes what it can.
 using Done = std::function<void(Status)>;
 using RevokeDone = std::function<void(Result<Revoked>)>;
 

@@ -5,6 +5,8 @@
 namespace pinmem::core {
 namespace {
 
+constexpr size_t kLastingMatches = 128;
+
 struct ResourceWords {
     std::string_view noun;
     std::string_view key;
@@ -82,7 +84,7 @@ void Accounts::resolve(Account& account) const {
 
 void Accounts::resolve_all() {
     has_cgroup_rules_ = false;
-    for (const QuotaRule& rule : rules_.effective()) {
+    for (const QuotaRule& rule : rules_.all()) {
         find_or_add(rule.kind, rule.key, rule.name);
         has_cgroup_rules_ |= rule.kind == AccountKind::kCgroup;
     }
@@ -98,11 +100,25 @@ bool Accounts::is_template(const Account& account) {
 // Whether an account keeps its peak and its refusals while no client is under it.
 bool Accounts::lasting(const Account& account) const {
     if (rules_.states({account.kind, account.key})) return true;
-    if (account.kind == AccountKind::kCgroup) return account.source == RuleSource::kRuntime;
+    if (account.kind == AccountKind::kCgroup) {
+        return account.source == RuleSource::kRuntime && account.id >= oldest_lasting_;
+    }
     return account.kind == AccountKind::kUser && account.key != kDefaultKey;
 }
 
 void Accounts::prune() {
+    // A pattern can match any number of cgroups over time, so only the newest outlast their
+    // clients.
+    std::vector<uint64_t> matches;
+    for (const auto& [key, account] : accounts_) {
+        if (account.use_count() == 1 && key.first == AccountKind::kCgroup &&
+            account->source == RuleSource::kRuntime && !rules_.states(key)) {
+            matches.push_back(account->id);
+        }
+    }
+    std::ranges::sort(matches, std::greater());
+    if (matches.size() > kLastingMatches) oldest_lasting_ = matches[kLastingMatches - 1];
+
     std::erase_if(accounts_, [&](const auto& entry) {
         return entry.second.use_count() == 1 && !lasting(*entry.second);
     });

@@ -64,6 +64,7 @@ private:
     bool has_cgroup_rules_ = false;
     std::map<AccountKey, std::shared_ptr<Account>> accounts_;
     size_t prune_at_ = 0;
+    uint64_t oldest_lasting_ = 0;  // the id of a cgroup's account
     uint64_t next_id_ = 1;
 };
 

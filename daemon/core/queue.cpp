@@ -103,18 +103,30 @@ std::optional<Outcome> Broker::consider(Waiter& waiter, Time now) {
         return wait_or_refuse(waiter, now, [&] { return accounts_.refuse(account, least.bytes); });
     }
 
+    if (named && request.naming->persistent) {
+        auto refusal = accounts_.check(owner.user(), Resource::kPersistentBytes, least.bytes);
+        if (refusal) return refused(request, *refusal);
+    }
+
+    // The right node counts for more than the best page size.
+    const Route* chosen = nullptr;
+    Plan planned;
     for (const Route& route : waiter.routes) {
         if (&route != &least && Accounts::obstacle(owner, route.bytes, named, false)) continue;
-        Plan planned = plan(waiter, route, Reach::kRefilling);
-        if (!planned.complete) continue;
-        // The right node is worth waiting for a refill. If the slice cannot be there, nothing is.
-        if (planned.remote || (request.placement.node < 0 && !request.placement.spread)) {
-            Plan at_once = plan(waiter, route, Reach::kReady);
-            if (at_once.complete) planned = std::move(at_once);
-        }
-        return serve_planned(waiter, route, planned, now);
+        Plan candidate = plan(waiter, route, Reach::kRefilling);
+        if (!candidate.complete || (chosen != nullptr && candidate.remote)) continue;
+        chosen = &route;
+        planned = std::move(candidate);
+        if (!planned.remote) break;
     }
-    return serve_unplanned(waiter, now);
+    if (chosen == nullptr) return serve_unplanned(waiter, now);
+
+    // It is also worth waiting for a refill. If the slice cannot be there, nothing is.
+    if (planned.remote || (request.placement.node < 0 && !request.placement.spread)) {
+        Plan at_once = plan(waiter, *chosen, Reach::kReady);
+        if (at_once.complete) planned = std::move(at_once);
+    }
+    return serve_planned(waiter, *chosen, planned, now);
 }
 
 // It fits what is ready and refilling, so it will be served, whatever its deadline.

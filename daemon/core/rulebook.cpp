@@ -76,6 +76,16 @@ Rulebook::Match Rulebook::find(const AccountKey& account, uint64_t total_bytes) 
 }
 
 std::vector<QuotaRule> Rulebook::effective() const {
+    std::vector<QuotaRule> rules = all();
+    std::erase_if(rules, [&](const QuotaRule& rule) {
+        return rule.kind == AccountKind::kCgroup &&
+               closest_cgroup_rule(runtime_, rule.key, 0) != nullptr &&
+               !runtime_.contains({rule.kind, rule.key});
+    });
+    return rules;
+}
+
+std::vector<QuotaRule> Rulebook::all() const {
     Rules merged = runtime_;
     merged.insert(file_.begin(), file_.end());
     std::vector<QuotaRule> rules;

@@ -42,6 +42,8 @@ public:
     }
     const Rules& runtime() const { return runtime_; }
     // The file's rules, with the run-time ones laid over them.
+    std::vector<QuotaRule> all() const;
+    // The same, less the file's cgroup rules that a run-time pattern overrides.
     std::vector<QuotaRule> effective() const;
 
 private:

@@ -22,7 +22,8 @@ std::optional<uint32_t> pid_of(const core::QuotaRule& rule) {
     return rule.kind == AccountKind::kProcess ? number_in<uint32_t>(rule.name) : std::nullopt;
 }
 
-// A rule for a pid is for the process that has that pid now. May block.
+// A rule for a pid is for the process that has that pid now. If none has, its key stays the bare
+// pid. May block.
 Result<core::QuotaRule> resolve(const std::string& kind, const std::string& name, bool must_exist) {
     auto rule = config::resolve_account(kind, name);
     const auto pid = rule ? pid_of(*rule) : std::nullopt;
@@ -30,14 +31,14 @@ Result<core::QuotaRule> resolve(const std::string& kind, const std::string& name
     core::Identity process{.pid = *pid};
     const Status status = serve::read_process(process);
     if (!status && must_exist) return fail(ENOENT, "there is no process ", *pid);
-    rule->key = process.process_key();
+    if (status) rule->key = process.process_key();
     return rule;
 }
 
 bool covers(const core::QuotaRule& rule, const core::Identity& who) {
     switch (rule.kind) {
         case AccountKind::kProcess:
-            return rule.name == concat(who.pid);
+            return rule.key == who.process_key() || rule.key == concat(who.pid);
         case AccountKind::kUser:
             return rule.key == concat(who.uid);
         default:
@@ -69,13 +70,24 @@ Status Control::change_rule(core::QuotaRule rule, const std::optional<std::strin
     } else if (accounts.unset_rule({rule.kind, rule.key})) {
         log::info("the run-time quota of {} {} is unset", kind_name(rule.kind), rule.name);
     }
-    // Rules for single processes end with them.
-    for (const auto& [key, other] : core::Rulebook::Rules(accounts.rules().runtime())) {
-        const auto pid = pid_of(other);
-        if (pid && !serve::process_exists(*pid)) accounts.unset_rule(key);
-    }
     save_overrides(site_);
+    drop_ended_rules();
     return {};
+}
+
+// Rules for single processes end with them.
+void Control::drop_ended_rules() {
+    core::Accounts& accounts = site_.books.accounts;
+    for (const auto& [key, rule] : core::Rulebook::Rules(accounts.rules().runtime())) {
+        const auto pid = pid_of(rule);
+        if (!pid) continue;
+        if (serve::process_exists(*pid)) {
+            process_rules_.start(std::chrono::seconds(1));
+        } else {
+            accounts.unset_rule(key);
+            save_overrides(site_);
+        }
+    }
 }
 
 void Control::revoke(const std::string& kind, const std::string& name, admin::RevokeDone done) {
@@ -86,9 +98,7 @@ void Control::revoke(const std::string& kind, const std::string& name, admin::Re
     }
     const bool persistent_too = kind == "user" || kind == "cgroup-all";
     site_.workers.chores.run(
-        [account = kind.substr(0, kind.find('-')), name] {
-            return config::resolve_account(account, name);
-        },
+        [account = kind.substr(0, kind.find('-')), name] { return resolve(account, name, false); },
         [this, persistent_too, done = std::move(done)](const Result<core::QuotaRule>& rule) {
             if (!rule) return done(rule.error());
             if (rule->key == core::kDefaultKey) {
@@ -131,16 +141,15 @@ void Control::revoke_matching(const Matcher& matches, admin::RevokeDone done) {
         ++revoked.slices;
         revoked.bytes += lease.bytes;
     }
+    Result<admin::Revoked> result = revoked;
     if (detached > 0) {
-        const Error error = fail(EBUSY, "pinmemd cannot revoke ", detached,
-                                 " slices from before it was stopped (end their processes)");
-        log::warning("{}", error.message);
-        if (ids.empty()) return done(error);
+        result = fail(EBUSY, "revoked ", ids.size(), " slices, but cannot revoke ", detached,
+                      " from before pinmemd was stopped (end their processes)");
     }
-    if (ids.empty()) return done(revoked);
+    if (ids.empty()) return done(result);
 
     const auto progress =
-        std::make_shared<std::pair<size_t, Result<admin::Revoked>>>(ids.size(), revoked);
+        std::make_shared<std::pair<size_t, Result<admin::Revoked>>>(ids.size(), result);
     for (const core::LeaseId id : ids) {
         reaper_.revoke(id, [progress, done](const Status& status) {
             if (!status) progress->second = status.error();

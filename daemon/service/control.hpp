@@ -19,7 +19,10 @@ public:
           reaper_(reaper),
           desk_(desk),
           loop_(std::move(loop)),
-          resizer_(site, warehouse) {}
+          resizer_(site, warehouse),
+          process_rules_(site.reactor, [this] { drop_ended_rules(); }) {
+        drop_ended_rules();
+    }
 
     admin::Summary summary() const override;
     std::vector<admin::PoolView> pools() const override;
@@ -44,6 +47,7 @@ private:
     using Matcher = std::function<bool(const core::Lease&)>;
 
     Status change_rule(core::QuotaRule rule, const std::optional<std::string>& amount);
+    void drop_ended_rules();
     void revoke_slice(const std::string& name, admin::RevokeDone done);
     void revoke_matching(const Matcher& matches, admin::RevokeDone done);
     std::string state_of(const core::Lease& lease, uint32_t holders) const;
@@ -54,6 +58,7 @@ private:
     const Desk& desk_;
     LoopFacts loop_;
     Resizer resizer_;
+    Timer process_rules_;
 };
 
 }  // namespace pinmem::service

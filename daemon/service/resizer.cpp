@@ -80,6 +80,10 @@ void Resizer::set_pool_size(const std::string& pool, const std::optional<std::st
     enqueue(
         [this, pool, amount](admin::Done finish) {
             Settings settings = current();
+            if (pool.empty() && !amount) {
+                settings.pool_sizes.clear();
+                return apply(std::move(settings), std::move(finish));
+            }
             const auto pools = select(settings.config.pools, pool);
             if (!pools) return finish(pools.error());
             for (const config::Pool& each : *pools) settings.pool_sizes.erase(name_of(each));
@@ -110,6 +114,9 @@ void Resizer::reload(admin::Done done) {
                     if (!config) return finish(config.error());
                     Settings settings = current();
                     settings.config = std::move(*config);
+                    std::erase_if(settings.pool_sizes, [&](const auto& size) {
+                        return !select(settings.config.pools, size.first);
+                    });
                     apply(std::move(settings), finish);
                 });
         },

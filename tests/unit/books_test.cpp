@@ -217,6 +217,31 @@ TEST_F(Books, GigabytePagesServeOnlyWhatTheyFit) {
     EXPECT_EQ(code(get(1, 2 * kMiB, {.page_size = 4 * kMiB})), ENODEV);
 }
 
+TEST_F(Books, OwnNodeCountsForMoreThanLargePages) {
+    fill(2 * kGiB, 0);
+    fill(2 * kGiB, 1, kGiB);
+    EXPECT_EQ(by_pool(get(1, kGiB, {.node = 0})), (Sizes{1024, 0}));
+}
+
+TEST_F(Books, PersistentRequestOverItsLimitDoesNotWait) {
+    fill(64 * kMiB);
+    get(2, 32 * kMiB);
+    books.accounts.configure({}, {.persistent = {16 * kMiB}});
+    core::Request asked = request(owner(1), 64 * kMiB);
+    asked.naming = {.name = "model", .persistent = true};
+    asked.deadline = core::Time::max();
+    books.submit(std::move(asked));
+    EXPECT_EQ(code(only(run())), EDQUOT);
+}
+
+TEST_F(Books, AccountsOfPastCgroupsDoNotPileUp) {
+    limit(AccountKind::kCgroup, "/pod*", kGiB);
+    for (uint32_t pod = 1; pod <= 3000; ++pod) owner(pod, 1, concat("/pod", pod));
+    const auto listed = books.accounts.listed();
+    EXPECT_LT(listed.size(), 400U);
+    EXPECT_EQ(std::ranges::count(listed, "/pod3000", &core::Account::key), 1);
+}
+
 TEST_F(Books, RefusalGivesTheCauseTheFiguresAndTheRemedy) {
     fill(2 * kGiB);
     books.accounts.configure({{AccountKind::kUser, "7", "nobody", {kGiB}}}, {});
@@ -253,6 +278,8 @@ TEST(Rulebook, RunTimeAndCloserCgroupRulesWin) {
     EXPECT_EQ(limit("/a\\x2db"), 4U);
     EXPECT_EQ(limit("/node1.scope/job_7"), 5U);
     EXPECT_EQ(limit("/node1.scope/job_7/step"), 0U);
+    rules.set(rule("/a*", 6));
+    EXPECT_EQ(std::ranges::count(rules.effective(), "/a\\x2db", &core::QuotaRule::key), 0);
     EXPECT_EQ(core::cgroup_lineage("/a/bc/d"),
               (std::vector<std::string>{"/", "/a", "/a/bc", "/a/bc/d"}));
 }
