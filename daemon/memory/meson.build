@@ -3,5 +3,6 @@ daemon_sources += files(
   'holders.cpp',
   'hugepages.cpp',
   'numa.cpp',
+  'ram.cpp',
   'supply.cpp',
 )

@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <tuple>
 #include <vector>
 
 #include "daemon/memory/numa.hpp"
+#include "daemon/memory/ram.hpp"
 
 namespace pinmem::memory {
 namespace {
@@ -15,6 +17,14 @@ namespace {
 // Reservations are counted for the whole machine, so one pool's hand-over from its reserve to an
 // extent must not let another pool in between.
 std::mutex reservation_mutex;
+
+// Shmem that pools count on and have not made yet, so that the kernel still shows it as available.
+std::atomic<uint64_t> unmade_shmem = 0;
+
+std::string too_little_ram(uint64_t needed, uint64_t spare) {
+    return concat("it needs ", format_size(needed), " more RAM, and only ", format_size(spare),
+                  " can be spared now (free memory, or choose a smaller size)");
+}
 
 Status try_thp(const std::string& pool) {
     auto extent = Extent::create(pool, {Backing::kThp}, 2 * kMiB);
@@ -42,9 +52,17 @@ std::vector<Material> candidates(const SourceRequest& request) {
 }  // namespace
 
 Supply::Growth Supply::grow(uint64_t bytes, uint64_t held) {
-    if (kernel_ == nullptr) return {bytes};
+    if (kernel_ == nullptr) {
+        const uint64_t spare = excess_over(std::min(spare_ram(), spare_in_cgroup()), unmade_shmem);
+        if (bytes > spare) return {0, too_little_ram(bytes, spare)};
+        return {reserve(bytes)};
+    }
     const uint64_t unit = material_.unit;
     uint64_t got = reserve(bytes);
+    if (const uint64_t spare = excess_over(spare_ram(), unmade_shmem); bytes - got > spare) {
+        std::ignore = kernel_->take(unit, node_, (bytes + held) / unit, 0);
+        return {got, too_little_ram(bytes - got, spare)};
+    }
     Status status = kernel_->take(unit, node_, (bytes + held) / unit, (bytes - got) / unit);
     got += reserve(bytes - got);
     // Another program can take pages between the two steps.
@@ -60,7 +78,10 @@ Supply::Growth Supply::grow(uint64_t bytes, uint64_t held) {
 }
 
 void Supply::shrink(uint64_t bytes, uint64_t reserved) {
-    if (kernel_ == nullptr) return;
+    if (kernel_ == nullptr) {
+        unmade_shmem -= reserved;
+        return;
+    }
     {
         const std::lock_guard lock(reservation_mutex);
         unreserve(reserved);
@@ -85,6 +106,7 @@ bool Supply::reserve_exactly(uint64_t bytes) {
 }
 
 uint64_t Supply::reserve(uint64_t bytes) {
+    if (kernel_ == nullptr) unmade_shmem += bytes;
     if (kernel_ == nullptr || bytes == 0) return bytes;
     const std::lock_guard lock(reservation_mutex);
     // With several nodes the kernel would grant it against another node's pages.
@@ -96,8 +118,9 @@ uint64_t Supply::reserve(uint64_t bytes) {
 }
 
 uint64_t Supply::search(uint64_t bytes) {
+    if (kernel_ == nullptr) return grow(bytes, 0).reserved;
     const uint64_t got = reserve(bytes);
-    if (got == bytes) return got;
+    if (got == bytes || bytes - got > spare_ram()) return got;
     kernel_->restore(material_.unit, node_);
     return got + reserve(bytes - got);
 }
@@ -109,7 +132,10 @@ void Supply::unreserve(uint64_t bytes) {
 }
 
 Result<std::shared_ptr<Extent>> Supply::create(uint64_t bytes) {
-    if (kernel_ == nullptr) return Extent::create(pool_, material_, bytes);
+    if (kernel_ == nullptr) {
+        unmade_shmem -= bytes;
+        return Extent::create(pool_, material_, bytes);
+    }
     const std::lock_guard lock(reservation_mutex);
     unreserve(bytes);
     return Extent::create(pool_, material_, bytes);
@@ -135,15 +161,16 @@ Result<Source> open_source(const SourceRequest& request, KernelPools& kernel) {
 
         // The rest will be missing bytes. That beats a fallback if hugetlb was asked for by name,
         // or if the pages are ours and only in use.
-        if (held > 0 || kernel.covers(material.unit, request.node) ||
+        if (held > 0 || (material.is_hugetlb() && kernel.covers(material.unit, request.node)) ||
             (request.backing && reserved > 0)) {
             note("started short", shortfall);
             return Source{supply, reserved, reasons};
         }
         supply->shrink(needed, reserved);
-        note("no hugetlb", shortfall);
+        note(concat("no ", backing_name(material.backing)), shortfall);
     }
-    return fail(ENOMEM, "pool ", request.pool, ": ", reasons, "; or set backing = \"auto\"");
+    return fail(ENOMEM, "pool ", request.pool, ": ", reasons,
+                request.backing == Backing::kHugetlb ? "; or set backing = \"auto\"" : "");
 }
 
 }  // namespace pinmem::memory
