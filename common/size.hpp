@@ -12,6 +12,10 @@ inline constexpr uint64_t kGiB = kMiB * 1024;
 inline constexpr uint64_t kTiB = kGiB * 1024;
 inline constexpr uint64_t kUnlimited = UINT64_MAX;
 
+// One page table maps this much in 2 MiB pages. Where two processes map as much of one hugetlb file
+// at such a boundary, with the same flags, the kernel lets them share the table.
+inline constexpr uint64_t kPageTableSpan = kGiB;
+
 constexpr uint64_t round_down(uint64_t bytes, uint64_t unit) {
     return bytes - bytes % unit;
 }

@@ -14,6 +14,8 @@ namespace pinmem::core {
 
 struct Ladder {
     static constexpr uint64_t kCrowdedExtents = 3000;
+    // An extent whose page table the client shares with the daemon, and so need not fill.
+    static constexpr uint64_t kGiant = kPageTableSpan;
 
     uint64_t total_bytes = 0;  // of all pools
     uint64_t pools = 1;
@@ -26,6 +28,10 @@ struct Ladder {
         const uint64_t full = std::max((8 * kMiB) << doublings, std::bit_floor(total_bytes / 2048));
         return std::max(unit, std::min(full, std::bit_floor(pool_bytes)));
     }
+
+    // How many giants a pool should have in stock. Smaller requests can use one only by trimming
+    // most of it away, so they stay a small part.
+    static uint64_t wanted_giants(uint64_t unleased_bytes) { return unleased_bytes / 4 / kGiant; }
 
     // How many extents of `size`, which is below the full size, a pool should have in stock.
     uint64_t wanted(uint64_t size, uint64_t unleased_bytes) const {

@@ -57,7 +57,14 @@ void Pool::compose(uint64_t bytes, const Ladder& ladder, std::vector<Piece>& pie
     assert(bytes <= ready_);
     uint64_t sizes = stocked_sizes();
     size_t taken = 0;  // from the largest size that is left
+    const uint64_t ordinary = ready_ - size_class(Ladder::kGiant).stock.size() * Ladder::kGiant;
+    const bool spare_giants = has_giants(ladder);
     while (bytes > 0) {
+        if (spare_giants && std::bit_floor(sizes) == Ladder::kGiant && bytes < Ladder::kGiant &&
+            bytes <= ordinary) {
+            sizes &= ~Ladder::kGiant;
+            taken = 0;
+        }
         const uint64_t largest = std::bit_floor(sizes);
         // A few more fds cost a hand-out less than a trim does, while there is room for extents.
         const bool exact = !ladder.crowded && (bytes & ~sizes) == 0;
@@ -101,15 +108,18 @@ std::optional<uint64_t> Pool::next_build(const Ladder& ladder, bool idle) const 
 
     uint64_t emptiest = 0;
     double lowest = 1;
-    for (uint64_t size = unit_; size < full && size <= debt; size *= 2) {
+    const auto consider = [&](uint64_t size, uint64_t wanted) {
         const SizeClass& sized = size_class(size);
-        const double level = static_cast<double>(sized.stock.size() + sized.building) /
-                             static_cast<double>(ladder.wanted(size, unleased()));
-        if (level < lowest) {
-            lowest = level;
-            emptiest = size;
-        }
-    }
+        const uint64_t there = sized.stock.size() + sized.building;
+        if (size > debt || static_cast<double>(there) >= lowest * static_cast<double>(wanted))
+            return;
+        lowest = static_cast<double>(there) / static_cast<double>(wanted);
+        emptiest = size;
+    };
+    // First, because only a large release leaves enough debt for one.
+    if (has_giants(ladder)) consider(Ladder::kGiant, Ladder::wanted_giants(unleased()));
+    for (uint64_t size = unit_; size < full; size *= 2)
+        consider(size, ladder.wanted(size, unleased()));
     if (emptiest != 0) return emptiest;
     if (largest == full || (idle && returning_ == 0)) return largest;
     return std::nullopt;
@@ -154,6 +164,11 @@ std::vector<Piece> Pool::take_surplus(const Ladder& ladder, bool idle) {
         surplus.push_back(drop(fit != 0 ? fit : std::bit_floor(sizes)));
     }
     if (!idle) return surplus;
+
+    while (has_giants(ladder) &&
+           size_class(Ladder::kGiant).stock.size() > 2 * Ladder::wanted_giants(unleased())) {
+        surplus.push_back(drop(Ladder::kGiant));
+    }
 
     const uint64_t full = ladder.full_extent(unit_, target_);
     for (uint64_t size = unit_; size < full; size *= 2) {

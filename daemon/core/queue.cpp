@@ -218,6 +218,11 @@ Outcome Broker::grant(Waiter& waiter, const Route& route, const Plan& plan, Time
     if (refusal) return refused(request, *refusal);
 
     for (const Piece& piece : lease.pieces) pools_[piece.pool].take(piece);
+    // So that each giant starts at a multiple of its size.
+    if (plan.shares.size() > 1) {
+        std::ranges::stable_partition(lease.pieces,
+                                      [](const Piece& p) { return p.bytes % Ladder::kGiant == 0; });
+    }
     const LeaseId id = enter(std::move(lease)).id;
     return {.request = std::move(request), .lease = id, .created = true, .remote = plan.remote};
 }

@@ -102,8 +102,9 @@ std::string Extent::pool() const {
 }
 
 Status Extent::map(uint64_t bytes) {
-    // Transparent hugepages need an aligned address, which the kernel picks for hugetlb alone.
-    const uint64_t slack = material_.is_hugetlb() ? 0 : material_.unit;
+    // The kernel aligns only hugetlb by itself, and only to a page.
+    const bool shared = material_.shares_tables(bytes);
+    const uint64_t slack = material_.is_hugetlb() && !shared ? 0 : material_.alignment(bytes);
     char* at = nullptr;
     if (slack > 0) {
         void* room = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -123,7 +124,8 @@ Status Extent::map(uint64_t bytes) {
     }
     base_ = static_cast<char*>(base);
     mapped_ = bytes;
-    if (!advise(base_, bytes, MADV_DONTDUMP)) {
+    // The flag would make the mapping differ from the client's. coredump_filter leaves it out too.
+    if (!shared && !advise(base_, bytes, MADV_DONTDUMP)) {
         return system_error(errno, "cannot keep an extent out of core dumps");
     }
     return {};
@@ -157,9 +159,14 @@ Status Extent::fill(const std::function<bool()>& step) {
         if (!step()) return fail(ECANCELED, "the refill was stopped");
         if (Status status = fill_step(offset); !status) return status;
     }
-    // Hugetlb pages never swap, so they count as locked even where RLIMIT_MEMLOCK refuses this.
-    if (material_.is_hugetlb()) lock_range(base_, mapped_);
+    if (material_.is_hugetlb()) lock_hugetlb();
     return {};
+}
+
+// Hugetlb pages never swap, so they count as locked even where RLIMIT_MEMLOCK refuses.
+void Extent::lock_hugetlb() {
+    lock_range(base_, mapped_);
+    if (material_.shares_tables(mapped_)) advise(base_, mapped_, MADV_POPULATE_WRITE);
 }
 
 Status Extent::seal() {
@@ -175,7 +182,8 @@ Status Extent::seal() {
 void Extent::relock(Material material, uint64_t bytes) {
     material_ = material;
     // A writable mapping past the end would grow a hugetlb file that its holder has shrunk.
-    if (bytes > initial_bytes_ || !map(bytes) || material.is_hugetlb()) return;
+    if (bytes > initial_bytes_ || !map(bytes)) return;
+    if (material.is_hugetlb()) return lock_hugetlb();
     locked_ = true;
     for (uint64_t offset = 0; locked_ && offset < bytes; offset += material.unit) {
         locked_ = lock_range(base_ + offset, material.unit);

@@ -20,6 +20,14 @@ struct Material {
 
     bool is_hugetlb() const { return backing == Backing::kHugetlb; }
     uint64_t page_size() const;
+    // Whether mappings of an extent of this size can share their page tables.
+    bool shares_tables(uint64_t bytes) const {
+        return is_hugetlb() && unit < kPageTableSpan && bytes >= kPageTableSpan;
+    }
+    // Where to map such an extent.
+    uint64_t alignment(uint64_t bytes) const {
+        return shares_tables(bytes) ? kPageTableSpan : unit;
+    }
     bool operator==(const Material&) const = default;
 };
 
@@ -63,6 +71,7 @@ private:
     Status identify();
     Status map(uint64_t bytes);
     Status fill_step(uint64_t offset);
+    void lock_hugetlb();
 
     Fd fd_;
     FileId file_id_;

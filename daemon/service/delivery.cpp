@@ -40,7 +40,7 @@ protocol::Grant Delivery::describe(const core::Lease& lease) const {
     protocol::Grant grant{.lease = lease.id,
                           .bytes = lease.bytes,
                           .requested_bytes = lease.requested,
-                          .alignment = quality.material.unit,
+                          .alignment = quality.material.alignment(lease.pieces.front().bytes),
                           .page_size = quality.material.page_size(),
                           .backing = quality.material.backing,
                           .flags = (quality.locked ? protocol::kIsLocked : 0) |

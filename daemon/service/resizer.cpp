@@ -225,7 +225,7 @@ void Resizer::commit(Settings settings, Prepared prepared, admin::Done done) {
         }
         const core::PoolId id =
             change.id ? *change.id : site_.add_depot(name_of(change.pool), depot);
-        site_.depots[id] = depot;
+        site_.set_depot(id, depot);
         site_.pool(id).add(change.growth, 0);
         targets.resize(site_.depots.size());
         targets[id] = change.pool.bytes;

@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "common/files.hpp"
 #include "daemon/bus/bus.hpp"
 #include "daemon/serve/endpoint.hpp"
 #include "daemon/serve/loop.hpp"
@@ -118,6 +119,8 @@ void prepare_process() {
     std::signal(SIGPIPE, SIG_IGN);
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
+    // The kernel's default, which keeps shared hugetlb, and so clients' bytes, out of a core dump.
+    std::ignore = write_file("/proc/self/coredump_filter", "0x33");
     // Once there are threads, each doubling of the fd table stalls the process for milliseconds.
     const Fd probe(open("/", O_PATH | O_CLOEXEC));
     const Fd high(fcntl(probe.get(), F_DUPFD_CLOEXEC, std::min(getdtablesize(), 1 << 16) - 1));

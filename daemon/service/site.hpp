@@ -47,8 +47,13 @@ struct Site {
     core::PoolId add_depot(const std::string& name, Depot depot) {
         const auto id =
             books.broker.add_pool(name, depot.config.node, depot.supply->material().unit);
-        depots.push_back(std::move(depot));
+        depots.emplace_back();
+        set_depot(id, std::move(depot));
         return id;
+    }
+    void set_depot(core::PoolId id, Depot depot) {
+        pool(id).keep_giants(depot.supply->material().is_hugetlb());
+        depots.at(id) = std::move(depot);
     }
 
     Reactor& reactor;

@@ -93,9 +93,11 @@ Status Assembly::map_batch(const ForkGate& gate, const std::vector<Fd>& fds) {
     uint64_t offset = batch_offset_;
     for (size_t i = 0; i < fds.size(); ++i) {
         const uint64_t bytes = grant_.extents[batch_first_ + i].bytes;
-        if (Status status = mapping_.map_part(fds[i].get(), offset, bytes, writable); !status) {
-            return status;
-        }
+        const bool spans = hugetlb && grant_.page_size < kPageTableSpan &&
+                           (grant_.alignment | offset | bytes) % kPageTableSpan == 0;
+        Status status = spans ? mapping_.map_spans(fds[i].get(), offset, bytes, writable)
+                              : mapping_.map_part(fds[i].get(), offset, bytes, writable);
+        if (!status) return status;
         offset += bytes;
     }
     // The kernel leaves shared hugetlb out of core dumps by itself.

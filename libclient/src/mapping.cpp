@@ -1,6 +1,7 @@
 #include "libclient/src/mapping.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/size.hpp"
@@ -20,6 +21,12 @@ Error cannot_map(int code, size_t bytes) {
     Error error = system_error(code, "cannot map ", format_size(bytes));
     if (code == ENOMEM) error.message += " (check ulimit -v and the sysctl vm.max_map_count)";
     return error;
+}
+
+// This thread's, or -1.
+long page_faults() {
+    rusage usage{};
+    return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt : -1;
 }
 
 void unmap(std::span<std::byte> range) {
@@ -62,6 +69,25 @@ Status Mapping::map_part(int fd, size_t offset, size_t bytes, bool writable) {
     if (::mmap(data() + offset, bytes, protection_for(writable), kResident | MAP_FIXED, fd, 0) ==
         MAP_FAILED) {
         return cannot_map(errno, bytes);
+    }
+    return {};
+}
+
+Status Mapping::map_spans(int fd, size_t offset, size_t bytes, bool writable) {
+    std::byte* const start = data() + offset;
+    if (::mmap(start, bytes, protection_for(writable), MAP_SHARED | MAP_FIXED, fd, 0) ==
+        MAP_FAILED) {
+        return cannot_map(errno, bytes);
+    }
+    const size_t page = system_page_size();
+    for (std::byte* span = start; span < start + bytes; span += kPageTableSpan) {
+        // The first fault attaches the daemon's table, if the kernel will. Then there is no second.
+        if (::madvise(span, page, MADV_POPULATE_READ) < 0)
+            return map_part(fd, offset, bytes, writable);
+        const long before = page_faults();
+        ::madvise(span + kPageTableSpan - page, page, MADV_POPULATE_READ);
+        if (before < 0 || page_faults() != before)
+            ::madvise(span, kPageTableSpan, MADV_POPULATE_READ);
     }
     return {};
 }

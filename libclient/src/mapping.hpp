@@ -27,6 +27,8 @@ public:
 
     // For a reserved range.
     Status map_part(int fd, size_t offset, size_t bytes, bool writable);
+    // The same for whole, aligned kPageTableSpans of hugetlb, whose page tables can be shared.
+    Status map_spans(int fd, size_t offset, size_t bytes, bool writable);
     void trim_reservation();
 
     void keep_from_core_dumps();

@@ -20,6 +20,7 @@ public:
 
     core::PoolId add_pool(uint64_t bytes, int node = 0, uint64_t unit = 2 * kMiB) {
         const core::PoolId id = books.broker.add_pool(concat("pool", builds_.size()), node, unit);
+        books.broker.pool(id).keep_giants(true);
         builds_.push_back(0);
         resize(id, bytes);
         return id;

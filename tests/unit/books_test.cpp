@@ -88,6 +88,32 @@ TEST_F(Books, SizeThatTheLadderAddsUpToIsNotTrimmed) {
     EXPECT_EQ(sizes, (Sizes{64, 64, 32, 4, 2}));
 }
 
+TEST_F(Books, GiantsServeWholeGigabytesAndAreCutLast) {
+    fill(8 * kGiB);
+    const auto giants_in = [&](uint64_t bytes) {
+        ask(1, bytes);
+        const core::LeaseId id = only(settle()).lease;
+        const auto count = std::ranges::count_if(
+            books.broker.find(id)->pieces,
+            [](const auto& piece) { return piece.bytes + piece.trimmed == kGiB; });
+        end(id);
+        run();
+        EXPECT_EQ(pool().ready(), 8 * kGiB);
+        return count;
+    };
+    EXPECT_EQ(giants_in(1022 * kMiB), 0);
+    EXPECT_EQ(giants_in(kGiB), 1);
+    EXPECT_EQ(giants_in(1900 * kMiB), 1);
+    EXPECT_EQ(giants_in(8 * kGiB - 2 * kMiB), 2);
+    EXPECT_EQ(giants_in(3 * kGiB), 2);
+
+    // They make way as the pool fills, so that what is left serves any size.
+    for (int i = 0; i < 31; ++i) EXPECT_FALSE(get(1, 256 * kMiB).request.waited);
+    ask(1, 128 * kMiB);
+    ask(1, 128 * kMiB);
+    EXPECT_EQ(run().size(), 2U);
+}
+
 TEST_F(Books, SmallRequestIsZeroedToOrderRatherThanCutFromALargeExtent) {
     const core::PoolId id = books.broker.add_pool("pool", 0, 2 * kMiB);
     books.broker.pool(id).adopt_stock(77, 64 * kMiB);
