@@ -146,6 +146,22 @@ TEST_F(SlurmHooks, BadSettingsAreNamedAndTheJobGetsItsQuota) {
     EXPECT_EQ(quota(), 8 * kMiB);
 }
 
+TEST_F(SlurmHooks, PathNeedsOnlySlurmsDirectory) {
+    configure(concat("TIMEOUT=60\nPATH=", dir_.path()));
+    EXPECT_EQ(hook("prolog"), "");
+    EXPECT_EQ(quota(), 8 * kMiB);
+}
+
+TEST_F(SlurmHooks, ScontrolsComplaintIsLoggedOnlyWhenItFails) {
+    put_script("scontrol", "echo no controller >&2; exit 1");
+    hook("prolog");
+    EXPECT_CONTAINS(run({"cat", dir_ / "syslog"}).out, "no controller");
+
+    put_script("scontrol", concat("echo old option >&2; cat ", dir_ / "job.7"));
+    EXPECT_EQ(hook("prolog"), "");
+    EXPECT_EQ(quota(), 8 * kMiB);
+}
+
 TEST_F(SlurmHooks, HungControllerTimesOut) {
     configure("TIMEOUT=1");
     put_script("scontrol", "trap '' TERM; exec sleep 1000");
