@@ -84,6 +84,11 @@ expect_bad_configuration_to_keep_the_old_daemon() {
     echo 'misspelt = 1' >/etc/pinmem/pinmem.d/bad.toml
     expect_match "$(dpkg --install /host/next.deb 2>&1)" 'bad.toml.*left as it was'
     expect_eq "$(unit_property MainPID)" "$pid"
+
+    # Root can read this one, but the service could not.
+    install -m 600 /dev/null /etc/pinmem/pinmem.d/bad.toml
+    expect_match "$(dpkg --install /host/next.deb 2>&1)" 'bad.toml: Permission denied.*as it was'
+    expect_eq "$(unit_property MainPID)" "$pid"
     rm /etc/pinmem/pinmem.d/bad.toml
 }
 
