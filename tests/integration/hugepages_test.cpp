@@ -1,5 +1,6 @@
 // What the daemon does to the kernel's hugepage pool. These tests count the whole machine's pages.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "common/files.hpp"
@@ -219,6 +220,73 @@ TEST_F(Hugepages, OfOneGibibyteServeBesideSmallOnes) {
         EXPECT_TRUE(is_all(slice.bytes().last(kMiB), 0));
         fill(slice.bytes().last(kMiB), 'x');
         EXPECT_EQ(client.stats().process_bytes, kGiB);
+    }
+}
+
+long faults_during(const std::function<void()>& work) {
+    rusage before{};
+    rusage after{};
+    ::getrusage(RUSAGE_THREAD, &before);
+    work();
+    ::getrusage(RUSAGE_THREAD, &after);
+    return after.ru_minflt - before.ru_minflt;
+}
+
+// Writes back what is there.
+long faults_to_write_each_page(Bytes bytes) {
+    const auto write_each = [](Bytes pages) {
+        volatile char* const data = pages.data();
+        for (size_t at = 0; at < pages.size(); at += kHugePage) data[at] = data[at];
+    };
+    // A fork has made the stack fault on its next write.
+    faults_during([&] { write_each(bytes.first(0)); });
+    return faults_during([&] { write_each(bytes); });
+}
+
+// The creator's page table has writable entries, so a reader must not come to share it.
+void expect_a_reader_cannot_write(const Daemon& daemon, const std::string& name, char value) {
+    const auto reader = [&] {
+        const Slice opened = must(Client(daemon).open(name));
+        const Bytes bytes = opened.bytes();
+        EXPECT_EQ(bytes[kGiB / 2], value);
+        EXPECT_EQ(::mprotect(bytes.data(), kGiB, PROT_READ | PROT_WRITE), -1);
+        if (testing::Test::HasFailure()) return;
+        set_limit(RLIMIT_CORE, 0);
+        *static_cast<volatile char*>(&bytes[kGiB / 2]) = 'r';
+    };
+    EXPECT_EQ(in_child(reader), 128 + SIGSEGV);
+}
+
+TEST_F(Hugepages, InAGiantNeedNoFaultsAndAreAsSafeAsAnyOthers) {
+    SKIP_UNLESS(!kSanitized, "a sanitizer's shadow memory takes page faults");
+    SKIP_UNLESS(read_kib_field("/proc/meminfo", "MemAvailable") >= 8 * kGiB, "needs 8 GiB of RAM");
+    const AddedPages reserved(4 * kGiB / kHugePage);
+    SKIP_UNLESS(reserved.count() * kHugePage == 4 * kGiB, "the kernel found no 4 GiB of hugepages");
+    Daemon daemon(hugetlb_pool("4G"));
+    // The pool has no other free pages, so each successor gets the ones that were dirtied.
+    Client(daemon).acquire_filled(kGiB, 'p').release();
+
+    for (const size_t size : {kGiB, kGiB + 6 * kMiB}) {
+        SCOPED_TRACE(format_size(size));
+        daemon.wait_until_idle();
+        const Client client(daemon);
+        std::optional<Slice> slice;
+        EXPECT_LT(faults_during([&] { slice = client.acquire(size, {.name = "giant"}); }), 256)
+            << "the client filled a page table of its own";
+        const Bytes bytes = slice->bytes();
+        ASSERT_EQ(bytes.size(), size);
+        EXPECT_EQ(faults_to_write_each_page(bytes), 0);
+        EXPECT_TRUE(is_all(bytes, 0));
+
+        fill(bytes, 'a');
+        must(slice->publish());
+        expect_a_reader_cannot_write(daemon, "giant", 'a');
+        daemon.kill();
+        EXPECT_TRUE(is_all(bytes, 'a'));
+        EXPECT_EQ(faults_to_write_each_page(bytes), 0) << "the table went with the daemon";
+        daemon.start();
+        daemon.wait_for_leased(size);
+        slice->release();
     }
 }
 
