@@ -184,6 +184,8 @@ private:
     AtRest measure_at_rest() const {
         const pid_t pid = daemon_.pid();
         daemon_.wait_until_idle();
+        // Before the count of fds, which waits until this connection has gone too.
+        if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
         std::string kept;
         const auto settled = [&] {
             const size_t clients = bus_.list("ListClients").size();
@@ -196,7 +198,6 @@ private:
             return clients == 0 && slices == 0 && extent_fds == 2 * stock;
         };
         if (!wait_until(settled)) give_up("with every client dead, the daemon still has ", kept);
-        if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
         return {count_plain_fds(pid), read_kib_field(concat("/proc/", pid, "/status"), "RssAnon")};
     }
 
