@@ -216,10 +216,13 @@ void KernelPools::release(uint64_t page_size, int node, uint64_t pages) {
     report(give_back({page_size, node}, static_cast<int64_t>(pages), true));
 }
 
-void KernelPools::trim() {
+bool KernelPools::trim() {
     const std::lock_guard lock(mutex_);
-    for (const auto& [key, entry] : entries_)
+    for (const auto& [key, entry] : entries_) {
         report(give_back(key, entry.added - entry.pooled, true));
+    }
+    return std::ranges::any_of(entries_,
+                               [](const auto& e) { return e.second.added > e.second.pooled; });
 }
 
 Status KernelPools::release_all() {

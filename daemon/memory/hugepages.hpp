@@ -33,8 +33,10 @@ public:
     void restore(uint64_t page_size, int node);
     // Takes `pages` out of a pool, and gives back as many if they were added.
     void release(uint64_t page_size, int node, uint64_t pages);
-    // Gives back the free pages that were added beyond the pools' size.
-    void trim();
+    // Gives back the free pages that were added beyond the pools' size. Those are somebody's
+    // surplus pages that were turned back, or a leftover pool's. Returns whether any are still in
+    // use.
+    bool trim();
     // Gives back all that was added, in use or not.
     Status release_all();
     // Whether as many pages were added as the pools have, so that any that are lacking are in use.

@@ -206,7 +206,6 @@ Status Recovery::open_pools() {
         reserved_.push_back(source->reserved);
         announce(site_.depots[id]);
     }
-    site_.kernel.trim();
     return {};
 }
 

@@ -6,6 +6,7 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kIdleAfter{20};
+constexpr milliseconds kTrimEvery{1000};
 constexpr Clock::duration kFirstSearch = milliseconds(5);
 constexpr Clock::duration kHurriedSearch = milliseconds(10);
 constexpr Clock::duration kLastSearch = milliseconds(2000);
@@ -33,13 +34,30 @@ Result<Goods> make_goods(memory::Supply& supply, uint64_t bytes,
 }  // namespace
 
 Stocker::Stocker(Site& site, Warehouse& warehouse)
-    : site_(site), warehouse_(warehouse), wake_(site.reactor, [] {}) {}
+    : site_(site),
+      warehouse_(warehouse),
+      wake_(site.reactor, [] {}),
+      trim_(site.reactor, [this] { trim(); }) {}
+
+void Stocker::trim_soon() {
+    trim_.no_later_than(Clock::now() + kTrimEvery);
+}
+
+void Stocker::trim() {
+    // While a pool refills, pages that look free may be on their way back to it.
+    if (total_bytes(site_.books.broker).refilling > 0) return trim_soon();
+    site_.workers.resize.run([this] { return site_.kernel.trim(); },
+                             [this](bool more) {
+                                 if (more) trim_soon();
+                             });
+}
 
 void Stocker::run(Clock::time_point now) {
     core::Broker& broker = site_.books.broker;
     const core::Ladder ladder = broker.ladder();
     const bool idle = now >= site_.last_activity + kIdleAfter;
     searches_.resize(broker.pools().size());
+    if (std::exchange(total_target_, ladder.total_bytes) != ladder.total_bytes) trim_soon();
     for (const core::Order& order : broker.take_orders())
         build(order.pool, order.bytes, order.caller);
 
@@ -51,10 +69,10 @@ void Stocker::run(Clock::time_point now) {
             warehouse_.discard({piece});
         }
         if (const core::Shed shed = pool.take_shed(); shed.bytes > 0) {
-            site_.workers.resize.submit([this, supply = site_.depots[id].supply, shed] {
+            site_.workers.resize.submit([supply = site_.depots[id].supply, shed] {
                 supply->shrink(shed.bytes, shed.reserved);
-                site_.kernel.trim();  // for a leftover pool, whose pages belong to no supply
             });
+            trim_soon();
         }
         // One more than there are threads, so that none waits for the loop between two extents.
         while (pool.refilling() > 0 &&
@@ -161,6 +179,7 @@ void Stocker::search(core::PoolId pool) {
         .reclaim.run([supply = depot.supply, bytes] { return supply->search(bytes); },
                      [this, pool](uint64_t found) {
                          site_.pool(pool).found(found);
+                         trim_soon();
                          Search& state = searches_[pool];
                          state.running = false;
                          state.delay = std::clamp(2 * state.delay, kFirstSearch, kLastSearch);

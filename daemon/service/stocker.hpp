@@ -30,12 +30,17 @@ private:
     void built(core::PoolId pool, uint64_t bytes, Result<Made> made);
     void look_for_missing(core::PoolId pool, Clock::time_point now);
     void search(core::PoolId pool);
+    // The kernel's pool has changed, and may hold pages that no pool needs.
+    void trim_soon();
+    void trim();
 
     Site& site_;
     Warehouse& warehouse_;
     std::map<int, unsigned> filling_;  // refills under way, by node
     std::vector<Search> searches_;     // by pool
     Timer wake_;
+    Timer trim_;
+    uint64_t total_target_ = 0;
     bool warned_unlocked_ = false;
     log::Throttle throttle_;
 };

@@ -71,12 +71,14 @@ TEST_F(Hugepages, ThatAreReservedServeAnUnprivilegedDaemon) {
 // While the kernel has surplus pages, it takes away each page or reservation that is given up.
 TEST_F(Hugepages, ThatAreSomebodysSurplusDoNotDrainThePool) {
     std::optional<AddedPages> pages(3);
-    const Mapping in_use(-1, 3 * kHugePage, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_HUGETLB);
+    Mapping in_use(-1, 3 * kHugePage, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_HUGETLB);
     fill(in_use.bytes(), 'a');
     pages.reset();
     const Daemon daemon(hugetlb_pool());
     for (int round = 0; round < 2; ++round) use_the_rest(daemon, kPool);
     EXPECT_EQ(added(), kPages + 3);
+    in_use.unmap();
+    EXPECT_EVENTUALLY(added() == kPages);
 }
 
 TEST_F(Hugepages, OfAFilledPoolAreNotFreeForOthersToTake) {
