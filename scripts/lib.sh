@@ -6,6 +6,9 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pinmem
 PATH=$PATH:/usr/sbin:/sbin
+# One translation unit for each target, which takes a fraction of the time to compile or lint.
+# shellcheck disable=SC2034  # for the scripts that source this
+UNITY=(-Dunity=on -Dunity_size=100)
 # Or ccache would pass over every file that uses the precompiled header.
 export CCACHE_SLOPPINESS=pch_defines,time_macros
 

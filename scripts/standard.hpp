@@ -1,6 +1,5 @@
 // The headers that nearly every file reads. The test and sanitizer builds precompile them, and
-// give them to every C++ file. clang-tidy and the release builds do not, so a missing include
-// still fails.
+// give them to every C++ file. clang-tidy and the release builds do not.
 #include <algorithm>
 #include <array>
 #include <atomic>

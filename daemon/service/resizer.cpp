@@ -82,7 +82,7 @@ void Resizer::set_pool_size(const std::string& pool, const std::optional<std::st
             Settings settings = current();
             if (pool.empty() && !amount) {
                 settings.pool_sizes.clear();
-                return apply(std::move(settings), std::move(finish));
+                return apply(settings, std::move(finish));
             }
             const auto pools = select(settings.config.pools, pool);
             if (!pools) return finish(pools.error());
@@ -90,7 +90,7 @@ void Resizer::set_pool_size(const std::string& pool, const std::optional<std::st
             const Status status =
                 amount ? share_out(*pools, *amount, settings.pool_sizes) : Status{};
             if (!status) return finish(status);
-            apply(std::move(settings), std::move(finish));
+            apply(settings, std::move(finish));
         },
         std::move(done));
 }
@@ -100,7 +100,7 @@ void Resizer::set_cuda(bool enabled, admin::Done done) {
         [this, enabled](admin::Done finish) {
             Settings settings = current();
             settings.cuda_enabled = enabled;
-            apply(std::move(settings), std::move(finish));
+            apply(settings, std::move(finish));
         },
         std::move(done));
 }
@@ -117,7 +117,7 @@ void Resizer::reload(admin::Done done) {
                     std::erase_if(settings.pool_sizes, [&](const auto& size) {
                         return !select(settings.config.pools, size.first);
                     });
-                    apply(std::move(settings), finish);
+                    apply(settings, finish);
                 });
         },
         [done = std::move(done)](Status status) {
@@ -184,7 +184,7 @@ Status Resizer::grow(std::vector<Change>& changes, memory::KernelPools& kernel) 
     return {};
 }
 
-void Resizer::apply(Settings settings, admin::Done done) {
+void Resizer::apply(const Settings& settings, admin::Done done) {
     auto changes = plan(settings);
     if (!changes) return done(changes.error());
     // A shrink that still waits for leases must not go on below the new size meanwhile.

@@ -45,7 +45,7 @@ private:
     void enqueue(Command command, admin::Done done);
     void run_next();
     Settings current() const { return {site_.config, site_.pool_sizes, site_.cuda_enabled}; }
-    void apply(Settings settings, admin::Done done);
+    void apply(const Settings& settings, admin::Done done);
     Result<std::vector<Change>> plan(const Settings& settings);
     static Status grow(std::vector<Change>& changes, memory::KernelPools& kernel);
     void commit(Settings settings, Prepared prepared, admin::Done done);

@@ -31,7 +31,7 @@ void Warehouse::lease(const std::vector<core::Piece>& pieces, Done trimmed) {
         item.trimming = trimming;
     }
     // The grant goes out first, and may end the lease that `pieces` belongs to.
-    const std::vector<core::Piece> leased = pieces;
+    const std::vector<core::Piece> leased(pieces.begin(), pieces.end());
     if (!trimming) trimmed({});
     for (const core::Piece& piece : leased) advance(piece.extent);
 }
@@ -86,10 +86,10 @@ void Warehouse::advance(core::ExtentId id) {
 template <typename Work, typename Then>
 void Warehouse::step(core::ExtentId id, Lane& lane, Work work, Then then) {
     items_.at(id).busy = true;
-    lane.run(std::move(work), [this, id, then = std::move(then)](auto result) {
+    lane.run(std::move(work), [this, id, then = std::move(then)](const auto& result) {
         Item& item = items_.at(id);
         item.busy = false;
-        then(item, std::move(result));
+        then(item, result);
         advance(id);
     });
 }

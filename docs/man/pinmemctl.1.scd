@@ -110,7 +110,8 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	Reads _FILE_ into a persistent slice whose requested size is the file's, and
 	publishes it. It survives a restart of the service, but a reboot or a stop of
 	the service ends it. If the name already holds the same file, unchanged,
-	nothing is done. If the file changes while it is read, nothing is published.
+	nothing is done, unless *--mode*, *--ttl* or *--node* differ: that takes
+	*--replace*. If the file changes while it is read, nothing is published.
 
 	*--name* _NAME_
 		The default is the file's name without its folder.

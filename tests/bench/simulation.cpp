@@ -73,7 +73,7 @@ private:
         return Seconds(std::exponential_distribution(1 / mean)(random_));
     }
 
-    double size_ratio() const { return static_cast<double>(workload_.largest / (2 * kMiB)); }
+    double size_ratio() const { return static_cast<double>(workload_.largest) / (2 * kMiB); }
 
     void arrive() {
         const double pages = std::pow(size_ratio(), std::uniform_real_distribution()(random_));

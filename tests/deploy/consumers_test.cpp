@@ -77,7 +77,8 @@ TEST_F(Consumer, MesonBuildsItAsASubprojectFromAGitUrl) {
                printf '%s\n' '[wrap-git]' "url = file://$PWD/pinmem.git" 'revision = HEAD' \
                    '[provide]' 'dependency_names = pinmem' >subprojects/pinmem.wrap
                export CCACHE_BASEDIR="$PWD"
-               meson setup build --force-fallback-for=pinmem --buildtype=plain
+               meson setup build --force-fallback-for=pinmem --buildtype=plain \
+                   -Dunity=on -Dunity_size=100
                ninja -C build -j2)");
     expect_slice("build/consumer");
     EXPECT_EQ(shell("find build -name 'pinmemd*' -o -name 'pinmemctl*'").out, "");

@@ -4,4 +4,5 @@ static_library(
   files('amount.cpp', 'entry.cpp', 'ledger.cpp', 'messages.cpp'),
   dependencies: protocol_dep,
   build_by_default: false,
+  override_options: ['unity=off'],
 )

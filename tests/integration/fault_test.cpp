@@ -11,7 +11,7 @@
 #include "tests/integration/injector.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::fault_tests {
 namespace {
 
 constexpr size_t kPool = 16 * kMiB;
@@ -276,4 +276,4 @@ TEST_F(Faults, DaemonAtItsRealFdLimitKeepsItsClientsAndRecovers) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::fault_tests

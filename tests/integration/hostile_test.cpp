@@ -11,7 +11,7 @@
 #include "tests/integration/clients.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::hostile_tests {
 namespace {
 
 using protocol::encode;
@@ -340,4 +340,4 @@ TEST_F(MisusedFd, SendingItBackDoesNotMakeTheDaemonItsHolder) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::hostile_tests

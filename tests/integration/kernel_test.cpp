@@ -94,7 +94,7 @@ TEST_P(Kernel, InotifyReportsTheLastUnmap) {
     const std::string path = concat("/proc/self/fd/", file_.get());
     ASSERT_GE(::inotify_add_watch(events.get(), path.c_str(), IN_CLOSE), 0);
     Mapping mapping(reopen(file_, O_RDWR).get(), kSize, PROT_READ);
-    inotify_event event{};
+    std::array<char, sizeof(inotify_event)> event{};
     EXPECT_EQ(::read(events.get(), &event, sizeof(event)), -1);
     mapping.unmap();
     EXPECT_EVENTUALLY(::read(events.get(), &event, sizeof(event)) > 0);

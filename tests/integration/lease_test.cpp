@@ -9,7 +9,7 @@
 #include "tests/integration/clients.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::lease_tests {
 namespace {
 
 constexpr size_t kPool = 32 * kMiB;
@@ -356,4 +356,4 @@ TEST(SliceInBatches, ClientThatDiesBetweenThemIsRefunded) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::lease_tests

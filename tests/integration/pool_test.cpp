@@ -10,7 +10,7 @@
 #include "tests/integration/kernel_pages.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::pool_tests {
 namespace {
 
 constexpr size_t kSlice = 4 * kMiB;
@@ -233,4 +233,4 @@ TEST(CoreDump, WouldHoldNoExtent) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::pool_tests

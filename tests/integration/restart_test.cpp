@@ -8,7 +8,7 @@
 #include "tests/integration/clients.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::restart_tests {
 namespace {
 
 constexpr size_t kPool = 16 * kMiB;
@@ -252,4 +252,4 @@ TEST_F(Ledger, WorksAgainAfterItWasDamaged) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::restart_tests

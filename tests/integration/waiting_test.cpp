@@ -4,7 +4,7 @@
 #include "tests/integration/clients.hpp"
 #include "tests/support/testing.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::waiting_tests {
 namespace {
 
 constexpr size_t kPool = 16 * kMiB;
@@ -194,4 +194,4 @@ TEST(WaitingForStock, RequestDuringTheFirstFillSucceedsWithoutATimeout) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::waiting_tests

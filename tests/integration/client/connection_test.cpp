@@ -7,7 +7,7 @@
 
 #include "tests/integration/client/helpers.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::connection_tests {
 namespace {
 
 constexpr size_t kPool = 64 * kMiB;
@@ -286,4 +286,4 @@ TEST(Limits, ARefusedConnectionSaysWhy) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::connection_tests

@@ -14,7 +14,7 @@
 #include "tests/integration/client/helpers.hpp"
 #include "tests/support/drivers/control.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::registration_tests {
 namespace {
 
 using gpu::Vendor;
@@ -367,4 +367,4 @@ TEST(Iovecs, EndAtSeamsAndWorkAsFixedBuffers) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::registration_tests

@@ -2,7 +2,7 @@
 #include "tests/integration/client/helpers.hpp"
 #include "tests/support/drivers/control.hpp"
 
-namespace pinmem::test {
+namespace pinmem::test::stock_tests {
 namespace {
 
 constexpr int64_t kPool = 32 * kMiB;
@@ -115,4 +115,4 @@ TEST(StockRegistration, SetCudaFreesTheGpuAndTakesItAgain) {
 }
 
 }  // namespace
-}  // namespace pinmem::test
+}  // namespace pinmem::test::stock_tests
