@@ -15,19 +15,19 @@ struct LastError {
     Figures figures;
     std::array<char, 1536> message{};
 };
-thread_local LastError last;
+thread_local LastError last_failure;
 
 int record(int code, std::string_view message, Figures figures) {
-    size_t length = std::min(message.size(), last.message.size() - 1);
+    size_t length = std::min(message.size(), last_failure.message.size() - 1);
     // Cut between characters.
     while (length > 0 && length < message.size() &&
            (static_cast<unsigned char>(message[length]) & 0xc0U) == 0x80U) {
         --length;
     }
-    std::memmove(last.message.data(), message.data(), length);
-    last.message[length] = '\0';
-    last.code = code;
-    last.figures = figures;
+    std::memmove(last_failure.message.data(), message.data(), length);
+    last_failure.message[length] = '\0';
+    last_failure.code = code;
+    last_failure.figures = figures;
     return -code;
 }
 
@@ -44,9 +44,9 @@ Result<size_t> declared_size(const void* given) {
 }  // namespace
 
 int set_error(const Error& error) noexcept {
-    const bool passed_on =
-        error.code == last.code && error.message.find(last.message.data()) != std::string::npos;
-    return record(error.code, error.message, passed_on ? last.figures : Figures{});
+    const bool passed_on = error.code == last_failure.code &&
+                           error.message.find(last_failure.message.data()) != std::string::npos;
+    return record(error.code, error.message, passed_on ? last_failure.figures : Figures{});
 }
 
 int set_error(const Error& error, const Figures& figures) noexcept {
@@ -58,7 +58,7 @@ int set_error(int code, const char* message) noexcept {
 }
 
 Error last_error() {
-    return {last.code, last.message.data()};
+    return {last_failure.code, last_failure.message.data()};
 }
 
 Status read_sized(const void* from, void* to, size_t known_size) {
@@ -92,18 +92,18 @@ Status check_flags(const char* function, uint32_t flags, uint32_t known) {
 
 }  // namespace pinmem::client
 
-using pinmem::client::last;
+using pinmem::client::last_failure;
 
 const char* pinmem_last_error() {
-    return last.message.data();
+    return last_failure.message.data();
 }
 
 int pinmem_last_error_info(pinmem_error_info* info) {
     return pinmem::client::guard([&] {
-        return pinmem::client::write_info(info, {.requested = last.figures.requested,
-                                                 .used = last.figures.used,
-                                                 .limit = last.figures.limit,
-                                                 .code = -last.code});
+        return pinmem::client::write_info(info, {.requested = last_failure.figures.requested,
+                                                 .used = last_failure.figures.used,
+                                                 .limit = last_failure.figures.limit,
+                                                 .code = -last_failure.code});
     });
 }
 

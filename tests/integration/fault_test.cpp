@@ -37,16 +37,24 @@ protected:
     }
 
     // Calls `attempt` with the fault at the first call, then the second, until one is not reached.
-    // Returns the calls that it hit.
-    std::multiset<long> sweep(Fault fault, const std::function<Fired(const Fault&)>& attempt) {
+    // Threads interleave differently each time, so that may pass over a call: the fault is then
+    // aimed at each `essential` one too. Returns the calls that it hit.
+    std::multiset<long> sweep(Fault fault, std::initializer_list<long> essential,
+                              const std::function<Fired(const Fault&)>& attempt) {
         std::multiset<long> calls;
-        for (; !HasFailure(); ++fault.skip) {
-            SCOPED_TRACE(concat("the fault is at call ", fault.skip));
+        const auto hits = [&] {
+            SCOPED_TRACE(concat("the fault is at call ", fault.skip, " of kind ", fault.only));
             const Fired fired = attempt(fault);
-            if (fired.count == 0) break;
             SCOPED_TRACE(concat("which is system call number ", fired.last_call));
-            calls.insert(fired.last_call);
+            if (fired.count > 0) calls.insert(fired.last_call);
             expect_recovery();
+            return fired.count > 0;
+        };
+        while (!HasFailure() && hits()) ++fault.skip;
+        fault.skip = 0;
+        for (const long number : essential) {
+            fault.only = number;
+            EXPECT_TRUE(HasFailure() || wait_until(hits)) << "no system call number " << number;
         }
         std::printf("faults at %zu calls of %zu kinds\n", calls.size(),
                     std::set(calls.begin(), calls.end()).size());
@@ -83,7 +91,7 @@ protected:
 
 TEST_F(Killed, AtEverySystemCallOfAGrant) {
     unsigned delivered = 0;
-    const auto calls = sweep({}, [&](const Fault& fault) {
+    const auto calls = sweep({}, {SYS_ftruncate, SYS_sendmsg}, [&](const Fault& fault) {
         // Rebuilt in one go, the stock is 2 + 4 + 8 MiB. So the second slice needs a trim.
         use_the_rest(daemon_, kRest);
         daemon_.wait_until_filled();
@@ -101,13 +109,12 @@ TEST_F(Killed, AtEverySystemCallOfAGrant) {
         }
         return fired;
     });
-    EXPECT_TRUE(calls.contains(SYS_ftruncate)) << "no kill came at the trim";
     EXPECT_GT(delivered, 0U) << "no kill came after the fds were sent";
     EXPECT_LT(delivered, calls.size()) << "no kill came before the fds were sent";
 }
 
 TEST_F(Killed, AtEverySystemCallOfAReclaimAndItsRefill) {
-    const auto calls = sweep({}, [&](const Fault& fault) {
+    sweep({}, {SYS_ftruncate, SYS_memfd_create, SYS_fallocate}, [&](const Fault& fault) {
         RawClient client = daemon_.connect();
         RawSlice slice = must(client.acquire({.bytes = kSlice}));
         fill(Mapping(slice).bytes(), 'x');
@@ -120,9 +127,6 @@ TEST_F(Killed, AtEverySystemCallOfAReclaimAndItsRefill) {
         if (rest) expect_held(*rest);
         return fired;
     });
-    EXPECT_TRUE(calls.contains(SYS_ftruncate));
-    EXPECT_TRUE(calls.contains(SYS_memfd_create));
-    EXPECT_TRUE(calls.contains(SYS_fallocate));
 }
 
 // Which calls can give each error, by their manual pages. The allocator's own calls are left out,
@@ -199,7 +203,7 @@ protected:
 
 TEST_P(Refused, AtEachSystemCallInTurn) {
     const size_t fds = count_plain_fds(daemon_.pid());
-    const auto calls = sweep(GetParam().fault, [&](const Fault& fault) {
+    sweep(GetParam().fault, {GetParam().essential_call}, [&](const Fault& fault) {
         injector_.arm(fault);
         const bool worked = workload(protocol::kWaitForever);
         const Fired fired = injector_.disarm();
@@ -207,7 +211,6 @@ TEST_P(Refused, AtEachSystemCallInTurn) {
             << "system call number " << fired.last_call;
         return fired;
     });
-    EXPECT_TRUE(calls.contains(GetParam().essential_call));
     EXPECT_EVENTUALLY(count_plain_fds(daemon_.pid()) <= fds);
 
     // The ledger has come through too.

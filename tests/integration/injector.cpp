@@ -147,7 +147,8 @@ void Injector::decide(int listener) {
     const SystemCall call{static_cast<pid_t>(held.pid), held.data};
 
     const std::scoped_lock lock(mutex_);
-    bool fire = fault_.count > 0 && fault_.applies(call);
+    bool fire = fault_.count > 0 && (fault_.only < 0 || fault_.only == call.data.nr) &&
+                fault_.applies(call);
     if (fire && fault_.skip > 0) {
         --fault_.skip;
         fire = false;

@@ -34,6 +34,7 @@ struct Fault {
     bool (*applies)(const SystemCall&) = [](const SystemCall&) { return true; };
     unsigned skip = 0;   // this many calls that it applies to go through first
     unsigned count = 1;  // and this many then fail
+    long only = -1;      // narrows it to the calls of this number
 };
 
 struct Fired {

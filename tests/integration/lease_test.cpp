@@ -349,7 +349,7 @@ TEST(SliceInBatches, ClientThatDiesBetweenThemIsRefunded) {
         parent.meet_and_stay();
     });
     EXPECT_GT(child.receive_number(), 0);
-    EXPECT_EQ(error_of(Client(daemon).try_acquire(1, {.timeout_ms = 50})), ETIMEDOUT);
+    EXPECT_EQ(daemon.stats().leased, kPool);
     child.kill();
     daemon.wait_until_idle();
     EXPECT_EQ(daemon.stats().user_used, 0U);

@@ -117,14 +117,13 @@ public:
         AtRest last;
         for (uint64_t round = 1; round <= kRounds; ++round) {
             kill_at_random(settings_.kills * round / kRounds);
-            last = measure_at_rest();
+            last = measure_at_rest(round == 1 ? SIZE_MAX : first.plain_fds);
             if (round == 1) first = last;
             say(concat(kills_, " kills, ", tally_.grants.load(), " grants, ",
                        tally_.timeouts.load(), " timeouts; at rest: ", last.plain_fds,
                        " fds beside the stock, ", last.heap_bytes / kKiB, " KiB of heap"));
         }
         if (tally_.grants == 0) give_up("no client got a slice");
-        if (last.plain_fds > first.plain_fds) give_up("the daemon's fds grew");
         if (!kSanitized && last.heap_bytes > first.heap_bytes + kHeapSlack) {
             give_up("the daemon's memory grew");
         }
@@ -181,10 +180,9 @@ private:
         for (const auto& client : clients) kill(*client);
     }
 
-    AtRest measure_at_rest() const {
+    AtRest measure_at_rest(size_t most_fds) const {
         const pid_t pid = daemon_.pid();
         daemon_.wait_until_idle();
-        // Before the count of fds, which waits until this connection has gone too.
         if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
         std::string kept;
         const auto settled = [&] {
@@ -198,7 +196,12 @@ private:
             return clients == 0 && slices == 0 && extent_fds == 2 * stock;
         };
         if (!wait_until(settled)) give_up("with every client dead, the daemon still has ", kept);
-        return {count_plain_fds(pid), read_kib_field(concat("/proc/", pid, "/status"), "RssAnon")};
+        // A worker closes a socket, a moment after its client has left the lists.
+        size_t fds = 0;
+        if (!wait_until([&] { return (fds = count_plain_fds(pid)) <= most_fds; })) {
+            give_up("the daemon's fds grew from ", most_fds, " to ", fds);
+        }
+        return {fds, read_kib_field(concat("/proc/", pid, "/status"), "RssAnon")};
     }
 
     Settings settings_;
