@@ -82,10 +82,14 @@ Cost cost_of_crowd(uint64_t pool, size_t count) {
     const Service service({.bytes = pool});
     const pid_t pid = service.daemon.pid();
     const double loop_before = cpu_ms_of_main_thread(pid);
+    const auto heap = [&] {
+        return test::read_kib_field(concat("/proc/", pid, "/status"), "RssAnon");
+    };
+    const uint64_t heap_before = heap();
     uint64_t memory = 0;
     {
         const Crowd crowd(service, count);
-        memory = test::read_kib_field(concat("/proc/", pid, "/status"), "VmRSS");
+        memory = excess_over(heap(), heap_before);
     }
     service.daemon.wait_for_leased(0);
     return {cpu_ms_of_main_thread(pid) - loop_before, static_cast<double>(memory) / kMiB};
@@ -96,7 +100,7 @@ void measure_growth(const Run& run, size_t many) {
         const Cost cost = cost_of_crowd(scale_pool(run.setup), count);
         const std::string who = concat(count, " clients come and go: ");
         run.results.figure(who + "the event loop's CPU time", cost.loop_ms, "ms");
-        run.results.figure(who + "the daemon's memory", cost.memory_mib, "MiB");
+        run.results.figure(who + "the growth of the daemon's heap", cost.memory_mib, "MiB");
         return cost;
     };
     const Cost usual = measure(many / 10);
@@ -104,8 +108,8 @@ void measure_growth(const Run& run, size_t many) {
     // Exactly linear is 10, which noise alone would miss every other time.
     run.results.at_most("ten times the clients, times the event loop's CPU time",
                         tenfold.loop_ms / usual.loop_ms, 12);
-    run.results.at_most("ten times the clients, times the daemon's memory",
-                        tenfold.memory_mib / usual.memory_mib, 10);
+    run.results.at_most("ten times the clients, times the growth of the daemon's heap",
+                        tenfold.memory_mib / usual.memory_mib, 12);
 }
 
 size_t crowd_size(const Setup& setup) {

@@ -35,6 +35,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"simulation", "the daemon's core on a simulated 2 TiB machine", 0, run_simulation},
         {"hugetlb", "the client's own hugetlb mapping", largest, own(Kind::kHugetlb)},
         {"handout", "a warm hand-out, and its floor", hand_out_bytes(setup), race_hand_out},
+        {"small-pool", "1 GiB from a pool without giants", small_pool_bytes(), race_small_pool},
         {"plasma", "Arrow Plasma on hugetlbfs", largest + 2 * kGiB, peer("plasma")},
         {"dpdk", "DPDK's rte_malloc", largest + kGiB, peer("dpdk")},
         {"churn", "acquire and release without a pause", std::max(largest, kGiB), race_churn},

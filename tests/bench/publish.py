@@ -22,10 +22,12 @@ GIB = 1 << 30
 # In the order of the tables and the chart.
 LABELS = {
     "pinmem": "pinmem, warm",
+    "pinmem-small-pool": "pinmem, warm, 3 GiB pool",
     "pinmem-1g-pages": "pinmem, warm, 1 GiB pages",
     "pinmem-churn": "pinmem, sustained churn",
     "floor": "floor",
     "floor-one-memfd": "floor, one memfd",
+    "floor-small-pool": "floor, beside the 3 GiB pool",
     "floor-1g-pages": "floor, 1 GiB pages",
     "mlock": "mmap + mlock",
     "thp": "transparent hugepages + mlock",
@@ -39,6 +41,8 @@ LABELS = {
     "dpdk-growing": "DPDK, growing its heap",
     "dpdk-filled": "DPDK, heap filled at start-up",
 }
+# Any run replaces the results file, so one of a few sections must not pass for a full one.
+ESSENTIAL = ("pinmem", "pinmem-small-pool", "pinmem-churn", "mlock", "hugetlb")
 
 
 def number(value: float) -> str:
@@ -173,8 +177,8 @@ def check(results: Entry) -> None:
         raise ValueError("these figures are from --quick; publish a full run")
     if failed := [gap["section"] for gap in results["gaps"] if gap["failed"]]:
         raise ValueError(f"sections failed in this run: {', '.join(failed)}")
-    if "pinmem" not in by_contender(results):
-        raise ValueError("this run left out the section handout; publish a full run")
+    if absent := [name for name in ESSENTIAL if name not in by_contender(results)]:
+        raise ValueError(f"this run has no times for {', '.join(absent)}; publish a full run")
 
 
 def main(results_path: Path, docs: Path) -> None:

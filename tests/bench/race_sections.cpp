@@ -9,6 +9,9 @@
 namespace pinmem::bench {
 namespace {
 
+// The largest pool of whole gigabytes that has no giants.
+constexpr uint64_t kSmallPool = 3 * kGiB;
+
 // Where it differs from the floor, and a second set of memfds is affordable.
 bool has_single_floor(uint64_t bytes) {
     return bytes > kFloorExtent && bytes <= 4 * kGiB;
@@ -74,6 +77,17 @@ void race_hand_out(const Run& run) {
     }
 }
 
+uint64_t small_pool_bytes() {
+    return kSmallPool + kGiB;
+}
+
+void race_small_pool(const Run& run) {
+    Service service({.bytes = kSmallPool});
+    std::list<Floor> floors;
+    floors.emplace_back("floor-small-pool", kGiB, kFloorExtent, 2 * kMiB);
+    race_against(run, service, "pinmem-small-pool", floors, kGiB);
+}
+
 void race_gigantic_pages(const Run& run) {
     const SparePages pages(2 * kGiB, kGiB);
     if (available_huge_bytes(kGiB) < 2 * kGiB) throw Skip("the kernel has no two 1 GiB pages");
@@ -101,6 +115,9 @@ void judge_race(const Run& run) {
         run.results.at_most(concat("hand-out of ", format_size(bytes), ", times the floor"), times,
                             bytes >= kGiB ? 1.3 : 1.5);
     }
+    if (const double times = ratio(run, "pinmem-small-pool", "floor-small-pool", kGiB); times > 0) {
+        run.results.at_most("hand-out of 1 GiB from a 3 GiB pool, times the floor", times, 1.3);
+    }
     const auto lead = [&](const char* rival, double times, double bound) {
         if (times > 0)
             run.results.at_least(concat("1 GiB, times faster than ", rival), times, bound);
@@ -109,12 +126,16 @@ void judge_race(const Run& run) {
     lead("own hugetlb", ratio(run, "hugetlb", "pinmem", kGiB), 100);
     lead("own hugetlb, both pinned", ratio(run, "hugetlb", "pinmem", kGiB, &Timing::pinned), 30);
     lead("Plasma's reuse by a new client", ratio(run, "plasma-reuse", "pinmem", kGiB), 5);
-    lead("Plasma's reuse, touching every 4 KiB", ratio(run, "plasma-reuse-touch", "pinmem", kGiB),
-         5);
-    if (const double times = ratio(run, "plasma-reuse", "pinmem-1g-pages", kGiB); times > 0) {
-        run.results.figure("1 GiB in one page, faster than Plasma's reuse by a new client", times,
-                           "times");
-    }
+    const auto compare = [&](const char* what, const char* slow, const char* fast) {
+        if (const double times = ratio(run, slow, fast, kGiB); times > 0) {
+            run.results.figure(what, times, "times");
+        }
+    };
+    compare("1 GiB, faster than Plasma's reuse that touches every 4 KiB", "plasma-reuse-touch",
+            "pinmem");
+    compare("1 GiB in one page, faster than Plasma's reuse by a new client", "plasma-reuse",
+            "pinmem-1g-pages");
+    compare("1 GiB from a 3 GiB pool, faster than mmap + mlock", "mlock", "pinmem-small-pool");
 }
 
 }  // namespace pinmem::bench

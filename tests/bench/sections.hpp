@@ -41,6 +41,8 @@ uint64_t hand_out_pool(const Setup& setup);
 uint64_t hand_out_bytes(const Setup& setup);
 void race_own_mapping(const Run& run, OwnMapping::Kind kind);
 void race_hand_out(const Run& run);
+uint64_t small_pool_bytes();
+void race_small_pool(const Run& run);
 void race_gigantic_pages(const Run& run);
 void race_churn(const Run& run);
 // Judges the targets whose two sides have both been measured.
