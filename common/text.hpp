@@ -1,6 +1,8 @@
-// Building messages, and making text that came from a client safe to show.
+// Building messages, reading numbers, and making text that came from a client safe to show.
 #pragma once
 
+#include <charconv>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -24,6 +26,15 @@ std::string concat(const Parts&... parts) {
     std::string out;
     (append_part(out, parts), ...);
     return out;
+}
+
+// Nothing unless all of `text` is one number that fits.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text, int base = 10) {
+    Number number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+    if (error != std::errc() || end != text.end()) return std::nullopt;
+    return number;
 }
 
 // Returns valid UTF-8 that a terminal, a log and D-Bus all take as plain text. Each byte of invalid

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <climits>
 
 #include "daemon/config/config.hpp"
@@ -46,10 +45,8 @@ Result<Entry> look_up(int (*get)(Key, Record*, char*, size_t, Record**), Key key
 }
 
 std::optional<uint32_t> parse_id(std::string_view text) {
-    uint32_t id = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
-    if (error != std::errc() || end != text.data() + text.size() || id == UINT32_MAX) return {};
-    return id;
+    const auto id = parse_number<uint32_t>(text);
+    return id == UINT32_MAX ? std::nullopt : id;
 }
 
 Result<QuotaRule> resolve_process(std::string_view name) {

@@ -1,7 +1,6 @@
 // The file's tables and keys. Each table is a list of keys with what reads their values.
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <functional>
 
 #include "daemon/config/document.hpp"
@@ -73,16 +72,13 @@ private:
     template <typename Number>
     Status number(const Value& value, uint64_t least, uint64_t most, Number& out) const {
         const std::string text = fold(value.text);
-        const char* const last = text.data() + text.size();
-        uint64_t parsed = kUnlimited;
-        const auto [end, error] = std::from_chars(text.data(), last, parsed);
-        const bool valid = text == "unlimited" || (error == std::errc() && end == last);
-        if (!valid || parsed < least || parsed > most) {
+        const auto parsed = text == "unlimited" ? kUnlimited : parse_number<uint64_t>(text);
+        if (!parsed || *parsed < least || *parsed > most) {
             return bad(value, "expected a whole number from ", least,
                        most == kUnlimited ? R"( up, or "unlimited")" : concat(" to ", most),
                        value.type == Type::kScalar ? ", not " + quote(value.text) : "");
         }
-        out = static_cast<Number>(parsed);
+        out = static_cast<Number>(*parsed);
         return {};
     }
 

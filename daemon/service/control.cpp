@@ -1,7 +1,5 @@
 #include "daemon/service/control.hpp"
 
-#include <charconv>
-
 #include "daemon/serve/peer.hpp"
 
 namespace pinmem::service {
@@ -9,17 +7,9 @@ namespace {
 
 using core::AccountKind;
 
-template <typename Number>
-std::optional<Number> number_in(std::string_view text) {
-    Number number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc() || end != text.end()) return std::nullopt;
-    return number;
-}
-
 // The pid that a rule is for, if it is for one.
 std::optional<uint32_t> pid_of(const core::QuotaRule& rule) {
-    return rule.kind == AccountKind::kProcess ? number_in<uint32_t>(rule.name) : std::nullopt;
+    return rule.kind == AccountKind::kProcess ? parse_number<uint32_t>(rule.name) : std::nullopt;
 }
 
 // A rule for a pid is for the process that has that pid now. If none has, its key stays the bare
@@ -115,7 +105,7 @@ void Control::revoke(const std::string& kind, const std::string& name, admin::Re
 }
 
 void Control::revoke_slice(const std::string& name, admin::RevokeDone done) {
-    const auto id = number_in<core::LeaseId>(name);
+    const auto id = parse_number<core::LeaseId>(name);
     if (!id)
         return done(
             fail(EINVAL, "\"", printable(name), "\" is not a slice's id (see pinmemctl list)"));

@@ -6,7 +6,6 @@
 #include <systemd/sd-daemon.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <memory>
 
@@ -18,13 +17,6 @@ namespace {
 
 std::string name_of(Slot slot) {
     return concat("x", slot);
-}
-
-std::optional<uint32_t> number_in(std::string_view text) {
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc() || end != text.end()) return std::nullopt;
-    return number;
 }
 
 // systemd sets $FDSTORE only from version 254 on.
@@ -44,7 +36,8 @@ Result<uint32_t> ask_systemd_for_limit() {
 }
 
 uint32_t configured_limit() {
-    if (const char* text = secure_getenv("FDSTORE")) return number_in(text).value_or(0);
+    if (const char* text = secure_getenv("FDSTORE"))
+        return parse_number<uint32_t>(text).value_or(0);
     const auto limit = ask_systemd_for_limit();
     if (limit) return *limit;
     log::warning("cannot learn FileDescriptorStoreMax ({}); assuming {}", limit.error().message,
@@ -91,7 +84,8 @@ FdStore::FdStore(uint32_t limit) : limit_(limit), taken_(kMostSlots) {}
 
 std::optional<Slot> FdStore::inherit(const std::string& name) {
     const std::lock_guard lock(mutex_);
-    const auto slot = name.empty() ? std::nullopt : number_in(std::string_view(name).substr(1));
+    const auto slot =
+        name.empty() ? std::nullopt : parse_number<uint32_t>(std::string_view(name).substr(1));
     if (!slot || *slot >= kMostSlots || name != name_of(*slot) || taken_[*slot])
         return std::nullopt;
     taken_[*slot] = true;

@@ -1,7 +1,5 @@
 // The commands for root. Kinds, names and sizes go to the daemon as typed, so that they mean here
 // exactly what they mean in its configuration.
-#include <charconv>
-
 #include "common/size.hpp"
 #include "tools/pinmemctl/manager.hpp"
 #include "tools/pinmemctl/table.hpp"
@@ -24,10 +22,8 @@ Status set_quota(const Invocation& invocation) {
     const std::string name = invocation.text("NAME");
     const std::string size = invocation.text("SIZE");
     // A forgotten unit locks the account out.
-    uint64_t bytes = 0;
-    const char* const end = size.data() + size.size();
-    const bool tiny =
-        std::from_chars(size.data(), end, bytes).ptr == end && bytes > 0 && bytes < 2 * kMiB;
+    const uint64_t bytes = parse_number<uint64_t>(size).value_or(0);
+    const bool tiny = bytes > 0 && bytes < 2 * kMiB;
     return command(invocation, "SetQuotaText", {kind, name, size},
                    {{"kind", kind}, {"name", name}, {"limit", size}},
                    concat("The quota of ", kind, " ", name, " is now ", size,

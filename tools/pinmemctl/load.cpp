@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "common/fd.hpp"
@@ -174,9 +173,8 @@ Result<pinmem_acquire_options> options_for(const Invocation& invocation) {
                                        invocation.number("--wait"), PINMEM_WAIT_FOREVER)),
                                    .registration = PINMEM_REGISTER_OFF,
                                    .ttl_ms = invocation.number("--ttl")};
-    const char* const last = mode.data() + mode.size();
-    if (std::from_chars(mode.data(), last, options.mode, 8).ptr != last ||
-        (options.mode & ~0666U) != 0 || (options.mode & 0400U) == 0) {
+    options.mode = parse_number<uint32_t>(mode, 8).value_or(0);
+    if ((options.mode & ~0666U) != 0 || (options.mode & 0400U) == 0) {
         return fail(kBadUsage, "--mode: \"", mode,
                     "\" is not read and write bits that let the owner read, such as 600 or 644");
     }

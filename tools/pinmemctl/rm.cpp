@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "tools/pinmemctl/library.hpp"
@@ -18,9 +17,7 @@ Result<uint32_t> owner_of(const Invocation& invocation) {
     if (!invocation.has("--owner")) return ::geteuid();
     const std::string user = invocation.text("--owner");
     if (const passwd* entry = ::getpwnam(user.c_str())) return entry->pw_uid;
-    uint32_t uid = 0;
-    const auto [end, error] = std::from_chars(user.data(), user.data() + user.size(), uid);
-    if (error == std::errc() && end == user.data() + user.size()) return uid;
+    if (const auto uid = parse_number<uint32_t>(user)) return *uid;
     return fail(ENOENT, "unknown user \"", user, "\" (give a name or a uid)");
 }
 
