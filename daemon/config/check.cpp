@@ -43,30 +43,10 @@ Result<std::vector<Pool>> spread(const PoolDraft& draft, const Machine& machine)
     uint64_t ram = 0;
     for (const Node& node : *nodes) ram += node.ram_bytes;
 
-    const uint64_t page = draft.pool.page_size;
-    const uint64_t bytes = draft.size.of(ram);
-    const auto refuse = [&](const auto&... parts) {
-        return error_at(draft.path, draft.size_line,
-                        concat("size: ", format_size(bytes), " is ", parts...));
-    };
-    if (draft.size.value > 0 && bytes < page) {
-        return refuse("less than one page of ", format_size(page),
-                      R"( (a plain number is bytes; give a unit, as in "64G"))");
-    }
-    // Nobody misses the odd megabyte of "0.3G", but most of a gigabyte must not vanish silently.
-    if (!draft.size.share && bytes % page >= 2 * kMiB) {
-        return refuse("not a whole number of ", format_size(page), " pages (the next size down is ",
-                      format_size(round_down(bytes, page)), ")");
-    }
-
-    std::vector<Pool> pools;
-    const uint64_t pages = bytes / page;
-    for (const Node& node : *nodes) {
-        Pool pool = draft.pool;
-        pool.node = node.id;
-        pool.bytes =
-            (pages / nodes->size() + (pools.size() < pages % nodes->size() ? 1 : 0)) * page;
-        pools.push_back(pool);
+    std::vector<Pool> pools(nodes->size(), draft.pool);
+    for (size_t i = 0; i < pools.size(); ++i) pools[i].node = (*nodes)[i].id;
+    if (const Status sized = share_out(draft.size, ram, pools); !sized) {
+        return error_at(draft.path, draft.size_line, "size: " + sized.error().message);
     }
     return pools;
 }
@@ -122,6 +102,25 @@ Result<std::vector<core::QuotaRule>> merge_quotas(const Draft& draft) {
 
 std::string pool_name(uint64_t page_size, int node) {
     return concat(format_amount({page_size, false}), "-node", node);
+}
+
+Status share_out(core::Amount size, uint64_t ram_bytes, std::vector<Pool>& pools) {
+    const uint64_t page = pools.at(0).page_size;
+    const uint64_t bytes = size.of(ram_bytes);
+    if (size.value > 0 && bytes < page) {
+        return fail(EINVAL, format_size(bytes), " is less than one page of ", format_size(page),
+                    R"( (a plain number is bytes; give a unit, as in "64G"))");
+    }
+    // Nobody misses the odd megabyte of "0.3G", but most of a gigabyte must not vanish silently.
+    if (!size.share && bytes % page >= 2 * kMiB) {
+        return fail(EINVAL, format_size(bytes), " is not a whole number of ", format_size(page),
+                    " pages (the next size down is ", format_size(round_down(bytes, page)), ")");
+    }
+    const uint64_t pages = bytes / page;
+    for (size_t i = 0; i < pools.size(); ++i) {
+        pools[i].bytes = (pages / pools.size() + (i < pages % pools.size() ? 1 : 0)) * page;
+    }
+    return {};
 }
 
 Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,

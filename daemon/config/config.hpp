@@ -59,6 +59,10 @@ std::string pool_name(uint64_t page_size, int node);
 // user and group names, so it may block. An error names the file, the line and the cause.
 Result<Config> load(const std::string& path, const Machine& machine);
 
+// Spreads `size` over `pools`, which have one page size, with the odd pages on the first ones. A
+// share is of `ram_bytes`.
+Status share_out(core::Amount size, uint64_t ram_bytes, std::vector<Pool>& pools);
+
 // Refuses pools that would leave a node less than `keep_free`.
 Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,
                       const Machine& machine);

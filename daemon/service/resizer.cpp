@@ -34,22 +34,14 @@ Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
     return chosen;
 }
 
-Status share_out(const std::vector<config::Pool>& pools, const std::string& text,
+Status set_sizes(std::vector<config::Pool> pools, const std::string& text,
                  std::map<std::string, uint64_t>& sizes) {
     const auto amount = config::parse_amount(text);
     if (!amount) return amount.error();
     uint64_t ram = 0;
     for (const config::Pool& pool : pools) ram += memory::node_ram(pool.node);
-    const uint64_t page = pools.at(0).page_size;
-    const uint64_t pages = amount->of(ram) / page;
-    if (pages == 0 && amount->value > 0) {
-        return fail(EINVAL, format_size(amount->of(ram)), " is less than one page of ",
-                    format_size(page), " (a plain number is bytes; give a unit, as in 64G)");
-    }
-    for (size_t i = 0; i < pools.size(); ++i) {
-        sizes[name_of(pools[i])] =
-            (pages / pools.size() + (i < pages % pools.size() ? 1 : 0)) * page;
-    }
+    if (Status status = config::share_out(*amount, ram, pools); !status) return status;
+    for (const config::Pool& pool : pools) sizes[name_of(pool)] = pool.bytes;
     return {};
 }
 
@@ -88,7 +80,7 @@ void Resizer::set_pool_size(const std::string& pool, const std::optional<std::st
             if (!pools) return finish(pools.error());
             for (const config::Pool& each : *pools) settings.pool_sizes.erase(name_of(each));
             const Status status =
-                amount ? share_out(*pools, *amount, settings.pool_sizes) : Status{};
+                amount ? set_sizes(*pools, *amount, settings.pool_sizes) : Status{};
             if (!status) return finish(status);
             apply(settings, std::move(finish));
         },
