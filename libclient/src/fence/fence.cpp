@@ -1,8 +1,8 @@
 #include "libclient/src/fence/fence.hpp"
 
 #include "common/gpu/events.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/fence/deadline.hpp"
-#include "libclient/src/heap/checks.hpp"
 
 using namespace pinmem;
 using namespace pinmem::heap;

@@ -1,8 +1,8 @@
 // An allocation that the fast path could not serve, from the cheapest remedy to the dearest.
 #include <cstring>
 
+#include "libclient/src/checks.hpp"
 #include "libclient/src/fence/deadline.hpp"
-#include "libclient/src/heap/checks.hpp"
 #include "libclient/src/heap/heap.hpp"
 
 using namespace pinmem;

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 
 using namespace pinmem;
 using namespace pinmem::heap;

@@ -1,7 +1,7 @@
 // The C entry points of <pinmem/heap.h>.
 #include <cstring>
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/heap/heap.hpp"
 
 using namespace pinmem;

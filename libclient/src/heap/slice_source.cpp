@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/size.hpp"
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/heap/presence.hpp"
 
 namespace pinmem::heap {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 
 using namespace pinmem;
 using namespace pinmem::heap;

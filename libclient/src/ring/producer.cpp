@@ -1,7 +1,7 @@
 // A ring's own thread. However the callback ends, the consumer hears of it.
 #include <pthread.h>
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/ring/ring.hpp"
 
 namespace pinmem::ring {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "libclient/src/checks.hpp"
 #include "libclient/src/fence/deadline.hpp"
-#include "libclient/src/heap/checks.hpp"
 
 using namespace pinmem;
 using namespace pinmem::heap;

@@ -1,5 +1,5 @@
 // The C entry points of <pinmem/ring.h>, but for those of a batch.
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/heap/size_classes.hpp"
 #include "libclient/src/ring/ring.hpp"
 

@@ -1,6 +1,6 @@
 #include "libclient/src/workspace/workspace.hpp"
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/heap/size_classes.hpp"
 
 using namespace pinmem;

@@ -1,7 +1,7 @@
 // The C entry points of <pinmem/workspace.h>: each thread's names and scopes, and who may call.
 #include <cstring>
 
-#include "libclient/src/heap/checks.hpp"
+#include "libclient/src/checks.hpp"
 #include "libclient/src/heap/this_thread.hpp"
 #include "libclient/src/workspace/workspace.hpp"
 
