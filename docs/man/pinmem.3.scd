@@ -91,7 +91,7 @@ opens it if it exists. With *PINMEM_PERSIST* it outlives them.
 
 <pinmem/heap.h> has a malloc-like heap, <pinmem/workspace.h> scoped arenas, and
 <pinmem/ring.h> a queue of batches. A fence from <pinmem/fence.h> keeps each of
-them from reusing memory that a device still reads.
+them from reusing memory that a device still reads. See *pinmem_heap*(3).
 
 # ERRORS
 
@@ -129,5 +129,5 @@ them from reusing memory that a device still reads.
 
 # SEE ALSO
 
-*pinmemctl*(1), *pinmemd*(8), and api.md, gpu.md, sharing.md and heap.md in
-pinmem's documentation.
+*pinmem_heap*(3), *pinmemctl*(1), *pinmemd*(8), and api.md, gpu.md and sharing.md
+in pinmem's documentation.

@@ -52,7 +52,7 @@ nothing, and no quota means no limit. A request must fit every quota that applie
 
 *[quota.default]*
 	*process* is for each process, and *user* for each user without a quota of
-	their own.
+	their own. Named slices do not count towards a process's quota.
 
 *[quota.user]*, *[quota.group]*
 	Keys are names or numeric ids. A group's members share its quota.
@@ -86,7 +86,8 @@ What one user may hold besides bytes. Each may be "unlimited".
 	"debug", "info" (the default), "warning" or "error".
 
 *workers*
-	Threads that zero memory, for each node. The default, "auto", goes by its CPUs.
+	Threads that zero memory, for each node. The default, "auto", is half its CPUs,
+	from 1 to 4.
 
 *keep_free*
 	A size, or a share of a node's RAM, that the pools must leave on each node.

@@ -99,8 +99,8 @@ Link with *-lpinmem*. C++20 has *pinmem::Heap*, *HeapResource*, *Allocator*,
 
 These divide slices from *pinmemd*(8) inside the process. Options and
 statistics begin with their own size, and zero in a field, or NULL for the
-options, means the default. The headers describe each field. All three outlive
-*pinmem_disconnect*().
+options, means the default. The headers describe each field. Heaps, workspaces
+and rings outlive *pinmem_disconnect*().
 
 ## Heap
 

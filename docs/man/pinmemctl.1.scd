@@ -12,7 +12,7 @@ pinmemctl - show and control the pinned-memory service
 
 *pinmemctl* talks to *pinmemd*(8) over the system bus. Anybody may look, and only
 root may change anything. *load*, *rm* and *list names* use the daemon's socket
-instead, and act as the calling user.
+instead, as does *bench*, and act as the calling user. *doctor* uses both.
 
 A _SIZE_ is written as in *pinmem.toml*(5): 512M, 1.5G, 25% or unlimited. Units
 are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is seconds.
@@ -69,10 +69,10 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	Times a hand-out beside mmap with mlock, transparent hugepages, your own
 	hugetlb mapping and, on a GPU, cudaHostAlloc: to resident memory, and with a
 	long-term pin. On a GPU it also times copies. The default sizes are 2M, 64M
-	and 1G, but at most half of what the pools and your quotas have left. Each
-	method runs for _TIME_ at each size (default: 500ms); one that your limits
-	forbid is skipped. *--churn* also acquires and releases without a pause,
-	which uses up the stock and so slows other clients.
+	and 1G, but at most half of what the pools and your quotas have left. _SIZE_
+	cannot be a share. Each method runs for _TIME_ at each size (default: 500ms);
+	one that your limits forbid is skipped. *--churn* also acquires and releases
+	without a pause, which uses up the stock and so slows other clients.
 
 ## Changing, as root
 
@@ -94,7 +94,8 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	Goes back to the configured size.
 
 *cuda* *on*|*off*
-	With off, the daemon lets go of the GPU, so that it can be reset.
+	With off, the daemon lets go of the GPU, so that it can be reset. That lasts
+	until *cuda on* or a reboot.
 
 *revoke* _KIND_ _NAME_
 	Takes slices away. Their data is lost, and a holder that touches them gets
@@ -110,8 +111,9 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	Reads _FILE_ into a persistent slice whose requested size is the file's, and
 	publishes it. It survives a restart of the service, but a reboot or a stop of
 	the service ends it. If the name already holds the same file, unchanged,
-	nothing is done, unless *--mode*, *--ttl* or *--node* differ: that takes
-	*--replace*. If the file changes while it is read, nothing is published.
+	nothing is done, and its time to live is not renewed. Another *--mode* or
+	*--node*, or a *--ttl* where it had none, takes *--replace*. If the file
+	changes while it is read, nothing is published.
 
 	*--name* _NAME_
 		The default is the file's name without its folder.
