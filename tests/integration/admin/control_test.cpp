@@ -143,6 +143,7 @@ TEST(Control, BadArgumentsGetACauseAndChangeNothing) {
         {{"quota", "set", "user", "root", "1,5G"}, "ambiguous"},
         {{"quota", "set", "process", "2147483647", "1G"}, "2147483647"},
         {{"pool", "resize", "2M-node999", "1G"}, "2M-node999"},
+        {{"pool", "resize", "64"}, "less than one page"},
         {{"pool", "resize", "99%"}, "too little RAM"},
         {{"revoke", "slice", "424242"}, "424242"},
     };
