@@ -52,7 +52,10 @@ def test_empty_takes_every_dtype():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # some dtypes are experimental
             tensor = pinmem.torch.empty((3, 5), dtype)
+            model = torch.empty((3, 5), dtype=dtype)
+            assert tensor.t().shape == (5, 3)
         assert (tensor.shape, tensor.dtype) == ((3, 5), dtype)
+        assert (tensor.stride(), tensor.is_quantized) == (model.stride(), model.is_quantized)
         assert tensor.untyped_storage().nbytes() == 15 * dtype.itemsize
         assert tensor.is_contiguous() and is_pinned(tensor.data_ptr())
 

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import math
 import os
 import weakref
 from collections.abc import Callable, Mapping, MutableSequence
@@ -42,7 +43,8 @@ class Batch:
             _fences.hold(memory, self._record, owner=self._heap)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        size = _checks.byte_count(shape, torch.empty(0, dtype=dtype, device="cpu").element_size())
+        tensor = torch.empty(0, dtype=dtype, device="cpu")
+        size = _checks.byte_count(shape, tensor.element_size())
         if size == 0:
             return torch.empty(shape, dtype=dtype, device="cpu")
         memory = _session.current().allocate(size, self._heap)
@@ -50,7 +52,10 @@ class Batch:
         # The storage refers to this view alone, so the view goes with the last tensor on it.
         view = memoryview(memory)
         weakref.finalize(view, self._let_go, memory).atexit = False
-        return torch.frombuffer(view, dtype=dtype).view(shape).detach()
+        # Given a quantized dtype, frombuffer makes a tensor that crashes PyTorch when it is used.
+        storage = torch.frombuffer(view, dtype=torch.uint8).untyped_storage()
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return tensor.set_(storage, 0, shape, strides)
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
         plain = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
