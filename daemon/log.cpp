@@ -45,6 +45,8 @@ void start() {
 }
 
 void finish() {
+    // It goes after the log's thread has ended, since TSan cannot see libspdlog count references.
+    const auto logger = spdlog::default_logger();
     spdlog::shutdown();
 }
 

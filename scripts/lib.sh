@@ -106,14 +106,15 @@ configure_quick() {
         rm -f "$header".gch/*
         cp "$ROOT/scripts/standard.hpp" "$header"
     fi
+    # UBSan's vptr check opens a pipe, and so finds faults everywhere in a process that is out of fds.
     configure "$@" -Doptimization=0 -Ddebug=false \
-        -Dcpp_args="['-fPIC', '-pthread', '-Wno-invalid-pch', '-include$header']"
+        -Dcpp_args="['-fPIC', '-pthread', '-fno-sanitize=vptr', '-Wno-invalid-pch', '-include$header']"
 
     [[ ! -f $header.gch/tests ]] || return 0
     for option; do
         [[ $option != -Db_sanitize=* ]] || flags+=("-fsanitize=${option#*=}")
     done
-    flags+=(-std=c++20 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -x c++-header "$header")
+    flags+=(-fno-sanitize=vptr -std=c++20 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -x c++-header "$header")
     "${CXX:-c++}" "${flags[@]}" -o "$header.gch/plain" &
     "${CXX:-c++}" "${flags[@]}" -DGTEST_HAS_PTHREAD=1 -o "$header.gch/tests"
     wait $!
@@ -125,11 +126,12 @@ compile() {
     shift
     say "building ${dir#"$ROOT"/}"
     [[ -t 1 ]] || options+=(--quiet)
-    ninja -C "$dir" "${options[@]}" "$@" || die "the build failed"
+    # Two commands may share a build, and ninja does not keep them apart.
+    flock "$dir" ninja -C "$dir" "${options[@]}" "$@" || die "the build failed"
 }
 
 # Brings what meson tells of the build up to date.
-regenerate() { quietly ninja -C "$1" build.ninja || die "meson could not configure $1"; }
+regenerate() { quietly flock "$1" ninja -C "$1" build.ninja || die "meson could not configure $1"; }
 
 # targets DIR CONDITION: ninja's names for the targets that meet a jq condition.
 targets() {

@@ -20,12 +20,6 @@ using Bytes = std::span<char>;
 // Longer than any test takes, so that a wait ends only by what the test does.
 inline constexpr auto kLongWaitMs = static_cast<uint32_t>(kPatience.count());
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
-
 void fill(Bytes bytes, char value);
 bool is_all(std::span<const char> bytes, char value);
 bool is_resident(Bytes bytes);

@@ -18,6 +18,12 @@ namespace pinmem::test {
 
 using Duration = std::chrono::milliseconds;
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 // Only a failing test waits this long, so it allows for sanitizers on a busy machine.
 inline constexpr Duration kPatience{60'000};
 

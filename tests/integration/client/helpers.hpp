@@ -12,12 +12,6 @@
 
 namespace pinmem::test {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
-
 inline constexpr const char* kNoSocket = "/nonexistent/socket";
 
 inline Client client_of(const std::string& socket, pinmem_connect_options options = {}) {
