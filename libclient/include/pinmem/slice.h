@@ -45,8 +45,8 @@ enum {
 typedef int (*pinmem_pin_fn)(void* user, void* base, size_t bytes, int read_only, void** handle);
 typedef int (*pinmem_unpin_fn)(void* user, void* base, size_t bytes, void* handle);
 
-/* Called without locks on a waiting thread, after a signal and about every 50 ms. Non-zero ends
- * the wait with -EINTR. */
+/* Called on a waiting thread, after a signal and about every 50 ms. Non-zero ends the wait with
+ * -EINTR. It may call the library, but not use a workspace or a ring that is waiting. */
 typedef int (*pinmem_interrupt_fn)(void* user);
 
 typedef struct pinmem_connect_options {

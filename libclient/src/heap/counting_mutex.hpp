@@ -7,7 +7,8 @@
 
 namespace pinmem::heap {
 
-class CountingMutex {
+template <typename Mutex>
+class Counting {
 public:
     void lock() {
         if (mutex_.try_lock()) return;
@@ -36,8 +37,10 @@ private:
 #endif
     }
 
-    std::mutex mutex_;
+    Mutex mutex_;
     std::atomic<uint64_t> waits_{0};
 };
+
+using CountingMutex = Counting<std::mutex>;
 
 }  // namespace pinmem::heap

@@ -79,8 +79,8 @@ int Supply::grow(Need need, Effort effort, const std::function<bool(Reach)>& att
     return 0;
 }
 
-int Supply::acquire_waiting(size_t bytes, uint32_t timeout_ms,
-                            std::unique_lock<CountingMutex>& lock, SlicePtr& slice) {
+int Supply::acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<Mutex>& lock,
+                            SlicePtr& slice) {
     ++waiters_;
     release_locked(Release::kAll);
     lock.unlock();

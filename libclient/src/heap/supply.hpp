@@ -3,6 +3,9 @@
 // One lock is held across calls to the daemon, so that two threads at the edge of a quota do not
 // fail each other, and a trim cannot miss a slice that is on its way out. Threads whose needs the
 // heap can already meet never take it. A wait for other clients is made without it.
+//
+// The lock is recursive, because an acquire calls the client's `interrupted` callback, and that may
+// use the heap: Python runs its signal handlers and its garbage collector there.
 #pragma once
 
 #include <pinmem/heap.h>
@@ -54,6 +57,8 @@ public:
     uint64_t lock_waits() const { return mutex_.waits(); }
 
 private:
+    using Mutex = Counting<std::recursive_mutex>;
+
     struct Holding {
         SlicePtr slice;
         Region region;
@@ -62,7 +67,7 @@ private:
     size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
     size_t room() const;
     size_t step() const;
-    int acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<CountingMutex>& lock,
+    int acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<Mutex>& lock,
                         SlicePtr& slice);
     int adopt(SlicePtr slice, bool dedicated, bool kept);
     int register_locked(bool require);
@@ -76,7 +81,7 @@ private:
     const uint64_t cache_bytes_;
     std::atomic<unsigned> waiters_{0};  // for them, nothing is cached
     SliceSource source_;
-    CountingMutex mutex_;
+    Mutex mutex_;
     std::list<Holding> holdings_;
 };
 

@@ -363,6 +363,26 @@ TEST_F(HeapTest, AChildThatDestroysItsCopyEndsItsHold) {
     EXPECT_EQ(charged(), 0U);
 }
 
+TEST_F(HeapTest, TheInterruptCallbackMayUseTheHeapThatWaits) {
+    static pinmem_heap* waiting = nullptr;
+    static void* inner = nullptr;
+    reconnect({.interrupted = [](void*) {
+        if (pinmem_heap* same = std::exchange(waiting, nullptr)) {
+            shared_daemon().process().signal(SIGCONT);
+            inner = pinmem_heap_alloc(same, 4 * kMiB);
+            EXPECT_OK(pinmem_heap_trim(same));
+        }
+        return 0;
+    }});
+    remake({});
+    waiting = heap;
+    shared_daemon().process().suspend();
+    void* outer = alloc(4 * kMiB);
+    EXPECT_EQ(usable(inner), 4 * kMiB);
+    EXPECT_NE(outer, inner);
+    EXPECT_EQ(stats().held_bytes, charged());
+}
+
 TEST_F(HeapTest, AFallbackIsReported) {
     const std::string nobody = shared_daemon().dir() / "nobody";
     reconnect({.socket_path = nobody.c_str(), .fallback = PINMEM_FALLBACK_PAGEABLE});
