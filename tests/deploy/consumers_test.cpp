@@ -51,6 +51,13 @@ TEST_F(Consumer, CProgramBuildsWithPkgConfig) {
     expect_slice(R"(LD_LIBRARY_PATH="$STAGE$LIB_DIR" ./a.out)");
 }
 
+// The compiler is quiet about /usr/include, but not about a subproject or another prefix.
+TEST_F(Consumer, TheCppHeadersGiveNoWarnings) {
+    succeed(R"(echo 'auto fence = pinmem::Fence::when([] { return true; });' >strict.cpp
+               c++ -std=c++20 -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only \
+                   -I"$SOURCE_DIR/libclient/include" -include pinmem/pinmem.hpp strict.cpp)");
+}
+
 TEST_F(Consumer, CMakeFindsThePackageAndChecksItsVersion) {
     SKIP_UNLESS(have("cmake"), "needs cmake");
     install();

@@ -42,12 +42,10 @@ public:
     // A recorded event, which must outlive the fence's last use, unless `destroy` is given: that
     // is called with the event when nothing refers to the fence any more.
     static Fence cuda(void* event, void (*destroy)(void* event) = nullptr) {
-        return Fence(
-            {.driver = PINMEM_DRIVER_CUDA, .event = event, .destroy = destroy, .user = event});
+        return of_event(PINMEM_DRIVER_CUDA, event, destroy);
     }
     static Fence hip(void* event, void (*destroy)(void* event) = nullptr) {
-        return Fence(
-            {.driver = PINMEM_DRIVER_HIP, .event = event, .destroy = destroy, .user = event});
+        return of_event(PINMEM_DRIVER_HIP, event, destroy);
     }
 
     // Complete once `done` returns true, and failed if it throws. Any thread may call it.
@@ -55,10 +53,11 @@ public:
     static Fence when(Done done) {
         static_assert(std::is_invocable_r_v<bool, Done&>);
         auto owned = std::make_unique<Done>(std::move(done));
-        Fence fence(
-            {.query = [](void* user) { return (*static_cast<Done*>(user))() ? 0 : -EAGAIN; },
-             .destroy = [](void* user) { delete static_cast<Done*>(user); },
-             .user = owned.get()});
+        pinmem_fence_options options{};
+        options.query = [](void* user) { return (*static_cast<Done*>(user))() ? 0 : -EAGAIN; };
+        options.destroy = [](void* user) { delete static_cast<Done*>(user); };
+        options.user = owned.get();
+        Fence fence(options);
         [[maybe_unused]] const Done* now_the_fences = owned.release();
         return fence;
     }
@@ -76,6 +75,15 @@ public:
     }
 
 private:
+    // Designated initializers would give every user of this header warnings under GCC's -Wextra.
+    static Fence of_event(uint32_t driver, void* event, void (*destroy)(void*)) {
+        pinmem_fence_options options{};
+        options.driver = driver;
+        options.event = options.user = event;
+        options.destroy = destroy;
+        return Fence(options);
+    }
+
     detail::Handle<pinmem_fence, pinmem_fence_release> handle_;
 };
 
