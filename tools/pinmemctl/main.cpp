@@ -58,7 +58,7 @@ CLI::Validator size() {
     double unit = 1;
     for (const char prefix : std::string_view("kmgt")) {
         unit *= 1024;
-        for (const char* suffix : {"", "b", "ib"}) units[concat(prefix, suffix)] = unit;
+        for (const char* suffix : {"", "b", "i", "ib"}) units[concat(prefix, suffix)] = unit;
     }
     return quantity(units, "a size such as 512M or 1.5G");
 }

@@ -318,6 +318,13 @@ TEST(CommandLine, TheExitStatusSaysWhatWentWrong) {
     EXPECT_CONTAINS(jq(".error", down.out), "systemctl start pinmemd");
 }
 
+TEST(CommandLine, ASizeIsSpeltAsInTheConfiguration) {
+    const Node node;
+    for (const char* size : {"1T", "1Ti", "1 TiB", "1tb"}) {
+        EXPECT_CONTAINS(node.ctl({"bench", "--size", size}).err, "asked for 1 TiB") << size;
+    }
+}
+
 TEST(CommandLine, TheManPageHasEveryCommandAndOption) {
     const std::string page = must(read_file(locate("PINMEM_TEST_MAN", "docs/man/pinmemctl.1.scd")));
     const std::vector<std::string> commands = help_entries({}, "Subcommands:");
