@@ -60,21 +60,21 @@ inline constexpr int kComputeModeProhibited = 2;
     X(event_query, cuEventQuery, (Event))                                   \
     X(event_synchronize, cuEventSynchronize, (Event))
 
-struct Api {
-    static constexpr Vendor kVendor = Vendor::kCuda;
-
+// The members of a table for load_api, from such a list.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define PINMEM_DECLARE(member, name, parameters) Code(*member) parameters = nullptr;
-#define PINMEM_BIND(member, name, parameters) visit(#name, member);
-    // NOLINTEND(bugprone-macro-parentheses)
-    PINMEM_CUDA_FUNCTIONS(PINMEM_DECLARE)
-
-    template <typename Visitor>
-    void bind(Visitor& visit) {
-        PINMEM_CUDA_FUNCTIONS(PINMEM_BIND)
+#define PINMEM_CUDA_DECLARE(member, name, parameters) Code(*member) parameters = nullptr;
+#define PINMEM_CUDA_BIND(member, name, parameters) visit(#name, member);
+// NOLINTEND(bugprone-macro-parentheses)
+#define PINMEM_CUDA_TABLE(FUNCTIONS)                 \
+    static constexpr Vendor kVendor = Vendor::kCuda; \
+    FUNCTIONS(PINMEM_CUDA_DECLARE)                   \
+    template <typename Visitor>                      \
+    void bind(Visitor& visit) {                      \
+        FUNCTIONS(PINMEM_CUDA_BIND)                  \
     }
-#undef PINMEM_DECLARE
-#undef PINMEM_BIND
+
+struct Api {
+    PINMEM_CUDA_TABLE(PINMEM_CUDA_FUNCTIONS)
 };
 
 }  // namespace pinmem::gpu::cuda

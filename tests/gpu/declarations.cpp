@@ -1,9 +1,9 @@
-// Compiles only if common/gpu/cuda_api.hpp agrees with the toolkit's cuda.h.
+// Compiles only if the declarations in common/gpu agree with the toolkit's cuda.h.
 #include <cuda.h>
 
 #include <type_traits>
 
-#include "common/gpu/cuda_api.hpp"
+#include "common/gpu/cuda_memory_api.hpp"
 
 namespace {
 
@@ -23,10 +23,13 @@ constexpr bool same_text(const char* a, const char* b) {
     return *a == *b && (*a == '\0' || same_text(a + 1, b + 1));
 }
 
-#define CHECK(member, name, parameters)                                                    \
-    static_assert(std::is_same_v<decltype(Api::member), decltype(plain(&(name)))>, #name); \
+struct Tables : Api, MemoryApi {};
+
+#define CHECK(member, name, parameters)                                                       \
+    static_assert(std::is_same_v<decltype(Tables::member), decltype(plain(&(name)))>, #name); \
     static_assert(same_text(#name, EXPANDED(name)), #name);
 PINMEM_CUDA_FUNCTIONS(CHECK)
+PINMEM_CUDA_MEMORY_FUNCTIONS(CHECK)
 
 static_assert(kSuccess == CUDA_SUCCESS);
 static_assert(kInvalidValue == CUDA_ERROR_INVALID_VALUE);

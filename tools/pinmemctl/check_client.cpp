@@ -5,10 +5,10 @@
 #include <span>
 
 #include "common/gpu/cuda_api.hpp"
+#include "common/gpu/cuda_memory_api.hpp"
 #include "common/gpu/library.hpp"
 #include "common/size.hpp"
 #include "tools/pinmemctl/checks.hpp"
-#include "tools/pinmemctl/cuda_copy_api.hpp"
 
 namespace pinmem::ctl {
 namespace {
@@ -36,21 +36,21 @@ bool has_pattern(std::span<const volatile uint64_t> words) {
 }
 
 Status copy_and_compare(const cuda::Api& driver, cuda::Device device, std::span<uint64_t> words) {
-    const auto copier = gpu::load_api<CudaCopyApi>(gpu::Load::kNever);
+    const auto copier = gpu::load_api<cuda::MemoryApi>(gpu::Load::kNever);
     if (!copier) return copier.error();
-    const CudaCopyApi& api = **copier;
+    const cuda::MemoryApi& api = **copier;
     cuda::Context context = nullptr;
-    CudaCopyApi::Address remote = 0;
+    cuda::Address remote = 0;
     write_pattern(words);
 
     // The process is about to end, and takes the context with it.
     cuda::Code code = driver.primary_retain(&context, device);
     if (code == cuda::kSuccess) code = driver.push_context(context);
-    if (code == cuda::kSuccess) code = api.allocate(&remote, words.size_bytes());
+    if (code == cuda::kSuccess) code = api.device_alloc(&remote, words.size_bytes());
     if (code == cuda::kSuccess) code = api.to_device(remote, words.data(), words.size_bytes());
     std::ranges::fill(words, 0);
     if (code == cuda::kSuccess) code = api.to_host(words.data(), remote, words.size_bytes());
-    if (remote != 0) api.free(remote);
+    if (remote != 0) api.device_free(remote);
 
     if (code != cuda::kSuccess) {
         const char* name = "an unknown error";

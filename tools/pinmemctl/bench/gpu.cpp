@@ -3,6 +3,7 @@
 #include <array>
 #include <cerrno>
 
+#include "common/gpu/cuda_memory_api.hpp"
 #include "common/gpu/library.hpp"
 #include "common/size.hpp"
 
@@ -10,25 +11,7 @@ namespace pinmem::bench {
 namespace {
 
 namespace cuda = gpu::cuda;
-
-// What only a benchmark needs of the driver.
-struct MemoryApi {
-    static constexpr gpu::Vendor kVendor = gpu::Vendor::kCuda;
-
-    cuda::Code (*host_alloc)(void**, size_t, unsigned) = nullptr;
-    cuda::Code (*host_free)(void*) = nullptr;
-    cuda::Code (*device_alloc)(uint64_t*, size_t) = nullptr;
-    cuda::Code (*device_free)(uint64_t) = nullptr;
-    cuda::Code (*copy_to_device)(uint64_t, const void*, size_t) = nullptr;
-
-    void bind(gpu::Library& find) {
-        find("cuMemHostAlloc", host_alloc);
-        find("cuMemFreeHost", host_free);
-        find("cuMemAlloc_v2", device_alloc);
-        find("cuMemFree_v2", device_free);
-        find("cuMemcpyHtoD_v2", copy_to_device);
-    }
-};
+using cuda::MemoryApi;
 
 class HostAllocator : public Contender {
 public:
@@ -120,13 +103,13 @@ Result<double> Gpu::copy_rate(Memory memory) const {
     const auto loaded = gpu::load_api<MemoryApi>(gpu::Load::kNever);
     if (!loaded) return loaded.error();
     const MemoryApi& api = **loaded;
-    uint64_t target = 0;
+    cuda::Address target = 0;
     Status status = check("cuMemAlloc", api.device_alloc(&target, memory.size()));
     if (!status) return status.error();
     std::vector<double> rates;
     while (status && rates.size() < 7) {
         const Stopwatch watch;
-        status = check("cuMemcpyHtoD", api.copy_to_device(target, memory.data(), memory.size()));
+        status = check("cuMemcpyHtoD", api.to_device(target, memory.data(), memory.size()));
         rates.push_back(static_cast<double>(memory.size()) / kGiB / watch.seconds());
     }
     api.device_free(target);

@@ -1,0 +1,23 @@
+// The CUDA driver's allocations and copies. Only pinmemctl's doctor and bench make any, so the
+// library and the daemon do not load them.
+#pragma once
+
+#include "common/gpu/cuda_api.hpp"
+
+namespace pinmem::gpu::cuda {
+
+using Address = unsigned long long;  // CUdeviceptr
+
+#define PINMEM_CUDA_MEMORY_FUNCTIONS(X)                           \
+    X(host_alloc, cuMemHostAlloc, (void**, size_t, unsigned))     \
+    X(host_free, cuMemFreeHost, (void*))                          \
+    X(device_alloc, cuMemAlloc_v2, (Address*, size_t))            \
+    X(device_free, cuMemFree_v2, (Address))                       \
+    X(to_device, cuMemcpyHtoD_v2, (Address, const void*, size_t)) \
+    X(to_host, cuMemcpyDtoH_v2, (void*, Address, size_t))
+
+struct MemoryApi {
+    PINMEM_CUDA_TABLE(PINMEM_CUDA_MEMORY_FUNCTIONS)
+};
+
+}  // namespace pinmem::gpu::cuda
