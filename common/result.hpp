@@ -49,7 +49,7 @@ private:
 };
 
 template <typename... Parts>
-Error fail(int code, const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] Error fail(int code, const Parts&... parts) {
     return {code, concat(parts...)};
 }
 
@@ -58,7 +58,7 @@ std::string errno_text(int code);
 
 // "PARTS: strerror(code)". Pass errno itself, with parts that cannot change it.
 template <typename... Parts>
-Error system_error(int code, const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] Error system_error(int code, const Parts&... parts) {
     return {code, concat(parts..., ": ", errno_text(code))};
 }
 

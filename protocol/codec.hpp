@@ -5,6 +5,8 @@
 // length in front, so that it too can gain trailing fields. Readers ignore trailing bytes.
 #pragma once
 
+#include <endian.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -41,8 +43,9 @@ public:
 private:
     template <Scalar T>
     void put(T value) {
-        const auto bits = static_cast<uint64_t>(value);
-        for (size_t i = 0; i < sizeof(T); ++i) out_ += static_cast<char>(bits >> (8 * i));
+        // In little-endian order, the low bytes come first.
+        const uint64_t bits = htole64(static_cast<uint64_t>(value));
+        out_.append(reinterpret_cast<const char*>(&bits), sizeof(T));
     }
     void put(const std::string& text) {
         put(static_cast<uint32_t>(text.size()));

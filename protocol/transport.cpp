@@ -48,7 +48,7 @@ int send_packet(int socket, std::string_view bytes, std::span<const int> fds, in
 
 int receive_packet(int socket, PacketBuffer& buffer, Packet& packet, int flags) {
     iovec data{buffer.data(), buffer.size()};
-    Control control{};
+    Control control;
     msghdr message{.msg_iov = &data,
                    .msg_iovlen = 1,
                    .msg_control = &control,

@@ -123,8 +123,16 @@ bool Link::lead(Call& leader, Clock::time_point until) {
 
     const ForkGate gate(alone);
     protocol::Packet packet;
-    const int code =
-        protocol::receive_packet(socket_.get(), buffer_, packet, polls ? MSG_DONTWAIT : 0);
+    int code = 0;
+    const auto receive = [&](int flags) {
+        code = protocol::receive_packet(socket_.get(), buffer_, packet, flags);
+        return code != EAGAIN;
+    };
+    if (polls) {
+        receive(MSG_DONTWAIT);
+    } else if (!spinner_.spin([&] { return receive(MSG_DONTWAIT); })) {
+        receive(0);
+    }
     if (code == EINTR) return false;
     if (code == EAGAIN) leader.slow_ = true;
     // A reset is reported once, ahead of what is still there to read.

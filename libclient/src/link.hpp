@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "libclient/src/assembly.hpp"
+#include "libclient/src/spinner.hpp"
 
 namespace pinmem::client {
 
@@ -96,6 +97,7 @@ private:
     std::atomic<bool> welcomed_ = false;
     std::atomic<bool> stalled_ = false;
     protocol::PacketBuffer buffer_{};  // the leader's
+    Spinner spinner_;                  // likewise
 
     std::mutex mutex_;  // after the fork gate, never before
     std::vector<Call*> calls_;
