@@ -37,12 +37,14 @@ void serve(const Fd& socket, uint64_t bytes, uint64_t extent_bytes, uint64_t pag
 
 }  // namespace
 
-Floor::Floor(std::string name, uint64_t bytes, uint64_t extent_bytes, uint64_t page_size)
+Floor::Floor(std::string name, uint64_t bytes, uint64_t extent_bytes, uint64_t page_size,
+             bool spins)
     : Contender(std::move(name), true),
       // One message carries them all.
       extent_bytes_(std::max(extent_bytes, round_up(bytes, protocol::kMaxBatchFds * page_size) /
                                                protocol::kMaxBatchFds)),
       page_size_(page_size) {
+    if (spins) spinner_.emplace();
     std::array<int, 2> ends{};
     must_call(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
     socket_.reset(ends[0]);
@@ -54,10 +56,14 @@ Floor::Floor(std::string name, uint64_t bytes, uint64_t extent_bytes, uint64_t p
 Result<std::vector<Fd>> Floor::ask(char request) {
     protocol::PacketBuffer buffer;
     protocol::Packet reply;
-    if (send(socket_.get(), &request, 1, MSG_NOSIGNAL) != 1 ||
-        protocol::receive_packet(socket_.get(), buffer, reply) != 0 || reply.bytes.empty()) {
-        return fail(EPIPE, "the floor's server has ended");
+    const auto receive = [&](int flags) {
+        return protocol::receive_packet(socket_.get(), buffer, reply, flags) != EAGAIN;
+    };
+    if (send(socket_.get(), &request, 1, MSG_NOSIGNAL) == 1) {
+        const bool spins = spinner_ && request == kGive;
+        if (!spins || !spinner_->spin([&] { return receive(MSG_DONTWAIT); })) receive(0);
     }
+    if (reply.bytes.empty()) return fail(EPIPE, "the floor's server has ended");
     return std::move(reply.fds);
 }
 

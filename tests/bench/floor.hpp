@@ -6,8 +6,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "libclient/src/spinner.hpp"
 #include "tests/bench/setup.hpp"
 #include "tests/support/process.hpp"
 
@@ -19,7 +21,9 @@ inline constexpr uint64_t kFloorExtent = 256 * kMiB;
 
 class Floor : public Contender {
 public:
-    Floor(std::string name, uint64_t bytes, uint64_t extent_bytes, uint64_t page_size);
+    // One that `spins` waits for the memfds as libpinmem does. Otherwise it sleeps in recvmsg.
+    Floor(std::string name, uint64_t bytes, uint64_t extent_bytes, uint64_t page_size,
+          bool spins = false);
 
     pid_t pid() const { return server_->pid(); }
 
@@ -33,6 +37,7 @@ private:
 
     uint64_t extent_bytes_;
     uint64_t page_size_;
+    std::optional<client::Spinner> spinner_;
     Fd socket_;
     std::unique_ptr<test::Child> server_;
 };

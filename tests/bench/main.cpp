@@ -39,6 +39,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"plasma", "Arrow Plasma on hugetlbfs", largest + 2 * kGiB, peer("plasma")},
         {"dpdk", "DPDK's rte_malloc", largest + kGiB, peer("dpdk")},
         {"churn", "acquire and release without a pause", std::max(largest, kGiB), race_churn},
+        {"overlap", "the pin in the background", kGiB, measure_overlap},
         {"busy", "a hand-out while the refill is busy", 2 * kGiB, measure_busy},
         {"scale", "many clients and leases", 2 * scale_pool(setup), measure_scale},
         {"kill", "the refund after kill -9", 2 * kGiB, measure_kill},

@@ -26,6 +26,7 @@ executable(
     'load_sections.cpp',
     'main.cpp',
     'outside_sections.cpp',
+    'overlap_section.cpp',
     'pool_sections.cpp',
     'race_sections.cpp',
     'results.cpp',

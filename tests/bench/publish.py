@@ -26,6 +26,7 @@ LABELS = {
     "pinmem-1g-pages": "pinmem, warm, 1 GiB pages",
     "pinmem-churn": "pinmem, sustained churn",
     "floor": "floor",
+    "floor-spinning": "floor, spinning",
     "floor-one-memfd": "floor, one memfd",
     "floor-small-pool": "floor, beside the 3 GiB pool",
     "floor-1g-pages": "floor, 1 GiB pages",

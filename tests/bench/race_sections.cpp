@@ -11,6 +11,8 @@ namespace {
 
 // The largest pool of whole gigabytes that has no giants.
 constexpr uint64_t kSmallPool = 3 * kGiB;
+// Up to here, the round trip counts for more than the mapping.
+constexpr uint64_t kSmallSlice = 64 * kMiB;
 
 // Where it differs from the floor, and a second set of memfds is affordable.
 bool has_single_floor(uint64_t bytes) {
@@ -53,7 +55,8 @@ uint64_t hand_out_pool(const Setup& setup) {
 uint64_t hand_out_bytes(const Setup& setup) {
     uint64_t floors = 0;
     for (const uint64_t bytes : setup.sizes) {
-        floors = std::max(floors, has_single_floor(bytes) ? 2 * bytes : bytes);
+        floors =
+            std::max(floors, has_single_floor(bytes) || bytes <= kSmallSlice ? 2 * bytes : bytes);
     }
     return hand_out_pool(setup) + floors;
 }
@@ -73,6 +76,8 @@ void race_hand_out(const Run& run) {
         std::list<Floor> floors;
         floors.emplace_back("floor", bytes, kFloorExtent, 2 * kMiB);
         if (has_single_floor(bytes)) floors.emplace_back("floor-one-memfd", bytes, bytes, 2 * kMiB);
+        if (bytes <= kSmallSlice)
+            floors.emplace_back("floor-spinning", bytes, bytes, 2 * kMiB, true);
         race_against(run, service, "pinmem", floors, bytes);
     }
 }
@@ -111,9 +116,14 @@ void race_churn(const Run& run) {
 void judge_race(const Run& run) {
     for (const uint64_t bytes : run.setup.sizes) {
         const double times = ratio(run, "pinmem", "floor", bytes);
-        if (times == 0 || (bytes > 64 * kMiB && bytes < kGiB)) continue;
+        if (times == 0 || (bytes > kSmallSlice && bytes < kGiB)) continue;
         run.results.at_most(concat("hand-out of ", format_size(bytes), ", times the floor"), times,
                             bytes >= kGiB ? 1.3 : 1.5);
+        if (const double over = ratio(run, "pinmem", "floor-spinning", bytes); over > 0) {
+            run.results.figure(
+                concat("hand-out of ", format_size(bytes), ", beside the spinning floor"), over,
+                "times");
+        }
     }
     if (const double times = ratio(run, "pinmem-small-pool", "floor-small-pool", kGiB); times > 0) {
         run.results.at_most("hand-out of 1 GiB from a 3 GiB pool, times the floor", times, 1.3);
@@ -135,6 +145,7 @@ void judge_race(const Run& run) {
             "pinmem");
     compare("1 GiB in one page, faster than Plasma's reuse by a new client", "plasma-reuse",
             "pinmem-1g-pages");
+    compare("1 GiB in one page, beside its floor", "pinmem-1g-pages", "floor-1g-pages");
     compare("1 GiB from a 3 GiB pool, faster than mmap + mlock", "mlock", "pinmem-small-pool");
 }
 

@@ -54,6 +54,9 @@ void measure_busy(const Run& run);
 void measure_scale(const Run& run);
 void measure_kill(const Run& run);
 
+// overlap_section.cpp
+void measure_overlap(const Run& run);
+
 // pool_sections.cpp
 uint64_t fill_pool(const Setup& setup);
 void measure_fill(const Run& run);

@@ -49,7 +49,11 @@ public:
           placement_(placement) {}
 
     Status prepare(uint64_t bytes) override {
-        if (use_.fresh != Fresh::kNothing) client_.reset();
+        if (use_.fresh != Fresh::kNothing && client_) {
+            // Its destructor leaves the socket open, and the store stops answering at 1,024 fds.
+            must(converted(client_->Disconnect()));
+            client_.reset();
+        }
         if (use_.fresh == Fresh::kStore || !store_) start_store(bytes);
         if (client_) return {};
         resident_ = nullptr;
