@@ -245,9 +245,10 @@ struct Stats {
     uint64_t user_limit = kNoLimit;
     uint64_t headroom = kNoLimit;  // what the caller's tightest quota still allows
     uint64_t page_size = 0;        // the smallest unit that sizes are rounded up to
+    uint64_t uid = 0;              // the caller's, as the daemon sees it
     PINMEM_FIELDS(self.capacity, self.ready, self.refilling, self.leased, self.missing,
                   self.process_used, self.process_limit, self.user_used, self.user_limit,
-                  self.headroom, self.page_size)
+                  self.headroom, self.page_size, self.uid)
 };
 
 }  // namespace pinmem::protocol

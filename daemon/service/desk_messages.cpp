@@ -156,6 +156,7 @@ void Desk::on(Connection& connection, uint64_t request, const protocol::GetStats
                           bytes.missing,           caller.process()->used,
                           caller.process()->limit, caller.user()->used,
                           caller.user()->limit};
+    stats.uid = caller.identity.uid;
     for (const auto& account : caller.accounts) {
         if (account->limit != kUnlimited)
             stats.headroom = std::min(stats.headroom, account->room());

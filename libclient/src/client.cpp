@@ -67,7 +67,7 @@ Status get_stats(pinmem_client* client, pinmem_stats* out) {
     Request request;
     auto stats = client->session.ask<protocol::Stats>(protocol::GetStats{}, request);
     if (request.unanswered && client->fallback != PINMEM_FALLBACK_NONE) {
-        stats = protocol::Stats{.page_size = system_page_size()};
+        stats = protocol::Stats{.page_size = system_page_size(), .uid = ::geteuid()};
     }
     if (!stats) return stats.error();
     return write_info(out, {.capacity_bytes = stats->capacity,
@@ -80,7 +80,8 @@ Status get_stats(pinmem_client* client, pinmem_stats* out) {
                             .user_bytes = stats->user_used,
                             .user_limit = stats->user_limit,
                             .headroom_bytes = stats->headroom,
-                            .page_size = stats->page_size});
+                            .page_size = stats->page_size,
+                            .uid = stats->uid});
 }
 
 }  // namespace

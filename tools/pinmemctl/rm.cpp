@@ -1,7 +1,6 @@
 // pinmemctl rm: removes names. It matches them here, not in the library, to say which ones went.
 #include <fnmatch.h>
 #include <pwd.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <set>
@@ -13,8 +12,14 @@ namespace {
 
 using Names = std::set<std::string>;
 
-Result<uint32_t> owner_of(const Invocation& invocation) {
-    if (!invocation.has("--owner")) return ::geteuid();
+Result<uint32_t> owner_of(const Invocation& invocation, const Client& client) {
+    if (!invocation.has("--owner")) {
+        pinmem_stats stats{.struct_size = sizeof(stats)};
+        if (const int code = pinmem_get_stats(client.get(), &stats); code < 0) {
+            return library_error(code);
+        }
+        return static_cast<uint32_t>(stats.uid);
+    }
     const std::string user = invocation.text("--owner");
     if (const passwd* entry = ::getpwnam(user.c_str())) return entry->pw_uid;
     if (const auto uid = parse_number<uint32_t>(user)) return *uid;
@@ -47,10 +52,10 @@ Result<Names> choose(const Invocation& invocation, const Names& existing) {
 }
 
 Status rm(const Invocation& invocation) {
-    const auto owner = owner_of(invocation);
-    if (!owner) return owner.error();
     const auto client = connect_client(invocation);
     if (!client) return client.error();
+    const auto owner = owner_of(invocation, *client);
+    if (!owner) return owner.error();
     const auto names = list_names(*client);
     if (!names) return names.error();
     Names existing;

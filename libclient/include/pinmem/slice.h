@@ -157,6 +157,7 @@ typedef struct pinmem_stats {
     uint64_t user_limit;
     uint64_t headroom_bytes; /* what the caller's tightest quota still allows */
     uint64_t page_size;      /* the smallest unit that sizes are rounded up to */
+    uint64_t uid;            /* the caller's as the daemon sees it, which a user namespace hides */
 } pinmem_stats;
 
 /* The figures of a refusal; zero for other errors. Set struct_size before the call. */

@@ -157,6 +157,7 @@ class Stats:
     user_limit: int | None
     headroom_bytes: int | None
     page_size: int
+    uid: int
 
 
 def stats() -> Stats:

@@ -190,6 +190,7 @@ def test_stats_show_the_pool_and_the_quotas():
         stats = pinmem.stats()
     assert (stats.capacity_bytes, stats.leased_bytes) == (192 * MIB, 6 * MIB)
     assert (stats.process_limit, stats.headroom_bytes) == (128 * MIB, 122 * MIB)
+    assert stats.uid == os.getuid()
     assert (stats.user_bytes, stats.user_limit) == (6 * MIB, None)
 
 

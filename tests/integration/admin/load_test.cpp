@@ -193,6 +193,15 @@ TEST_F(Load, RootRemovesAnotherUsersNameOnlyWhenAskedTo) {
     EXPECT_EQ(names(), "[]");
 }
 
+TEST_F(Load, RmFindsItsOwnNamesInsideAUserNamespace) {
+    SKIP_UNLESS(run({"unshare", "--map-user=4242", "true"}).status == 0, "needs user namespaces");
+    load_as({"mine"});
+    const Output output = run({"unshare", "--map-user=4242", pinmemctl_path(), "rm", "*"},
+                              {.env = node.daemon.client_env()});
+    EXPECT_EQ(output.out, "Removed \"mine\".\n") << output.err;
+    EXPECT_EQ(names(), "[]");
+}
+
 TEST_F(Load, RevokingASliceEndsItsName) {
     load_as({"gone", "kept"});
     node.ok({"revoke", "slice", concat(node.entry("ListSlices", "gone")["Id"].number)});

@@ -12,6 +12,7 @@ AT(pinmem_acquire_options, ttl_ms, 48);
 AT(pinmem_slice_info, node, 48);
 AT(pinmem_slice_info, registration_error, 96);
 AT(pinmem_stats, page_size, 88);
+AT(pinmem_stats, uid, 96);
 AT(pinmem_error_info, code, 32);
 AT(pinmem_open_options, owner, 20);
 AT(pinmem_remove_options, keep, 16);
