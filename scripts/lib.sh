@@ -148,11 +148,11 @@ use_test_build() {
     [[ ${PINMEM_BUILD:-} ]] || configure_quick "$BUILD"
 }
 
-# For measurements: optimised as a release is.
+# For measurements: optimised as the packages are.
 use_release_build() {
     need_packages build test
     BUILD=$ROOT/build/release
-    configure "$BUILD" -Doptimization=2 -Ddebug=false
+    configure "$BUILD" -Doptimization=2 -Ddebug=false -Db_lto=true "${UNITY[@]}"
 }
 
 # compile_tests DIR [REGEX [TARGET]]: builds what the tests whose names match say that they need,

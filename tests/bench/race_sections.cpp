@@ -143,6 +143,7 @@ void judge_race(const Run& run) {
     };
     compare("1 GiB, faster than Plasma's reuse that touches every 4 KiB", "plasma-reuse-touch",
             "pinmem");
+    compare("1 GiB, faster than Plasma's reuse with hot caches", "plasma-reuse-hot", "pinmem");
     compare("1 GiB in one page, faster than Plasma's reuse by a new client", "plasma-reuse",
             "pinmem-1g-pages");
     compare("1 GiB in one page, beside its floor", "pinmem-1g-pages", "floor-1g-pages");

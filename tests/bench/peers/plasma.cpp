@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <cstring>
 #include <optional>
 
 #include "tests/bench/peers/peer.hpp"
@@ -24,6 +25,8 @@ struct Use {
     const char* name;
     Fresh fresh;
     Status (*make_resident)(Memory);
+    // Fills each object after its turn. That cools the caches as zeroing does for pinmem.
+    bool fills = false;
 };
 
 // What a client does that knows neither the store's page size nor MADV_POPULATE_WRITE.
@@ -35,8 +38,9 @@ Status touch_small_pages(Memory memory) {
 
 constexpr std::array kUses = {
     Use{"plasma-first", Fresh::kStore, populate},
-    Use{"plasma-reuse", Fresh::kClient, populate},
-    Use{"plasma-reuse-touch", Fresh::kClient, touch_small_pages},
+    Use{"plasma-reuse", Fresh::kClient, populate, true},
+    Use{"plasma-reuse-touch", Fresh::kClient, touch_small_pages, true},
+    Use{"plasma-reuse-hot", Fresh::kClient, populate},
     Use{"plasma-same-client", Fresh::kNothing, populate},
 };
 
@@ -70,7 +74,8 @@ public:
         return memory;
     }
 
-    Status put(Memory /*memory*/) override {
+    Status put(Memory memory) override {
+        if (use_.fills) std::memset(memory.data(), 1, memory.size());
         buffer_.reset();
         must(converted(client_->Release(id_)));
         return converted(client_->Abort(id_));
