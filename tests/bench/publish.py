@@ -36,7 +36,7 @@ LABELS = {
     "plasma-first": "Plasma, first use",
     "plasma-reuse": "Plasma, reuse by a new client",
     "plasma-reuse-touch": "the same, touching every 4 KiB",
-    "plasma-reuse-hot": "Plasma, reuse by a new client, hot caches",
+    "plasma-reuse-hot": "Plasma, new client, hot caches",
     "plasma-same-client": "Plasma, reuse by the same client",
     "iceoryx-first": "iceoryx, a process's first use",
     "iceoryx-same-client": "iceoryx, reuse by the same process",

@@ -45,6 +45,13 @@ def producers():
     return [thread for thread in threading.enumerate() if thread.name == "pinmem-prefetch"]
 
 
+def transposed(tensor):
+    try:
+        return tensor.t().shape
+    except RuntimeError:  # an empty quantized tensor has no scale
+        return None
+
+
 def test_empty_takes_every_dtype():
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
     assert torch.bfloat16 in dtypes
@@ -53,7 +60,7 @@ def test_empty_takes_every_dtype():
             warnings.simplefilter("ignore")  # some dtypes are experimental
             tensor = pinmem.torch.empty((3, 5), dtype)
             model = torch.empty((3, 5), dtype=dtype)
-            assert tensor.t().shape == (5, 3)
+            assert transposed(tensor) == transposed(model)
         assert (tensor.shape, tensor.dtype) == ((3, 5), dtype)
         assert (tensor.stride(), tensor.is_quantized) == (model.stride(), model.is_quantized)
         assert tensor.untyped_storage().nbytes() == 15 * dtype.itemsize
