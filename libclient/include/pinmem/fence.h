@@ -16,7 +16,8 @@ extern "C" {
 typedef struct pinmem_fence pinmem_fence;
 
 /* Returns 0 once the work is complete, -EAGAIN until then, or another negative errno if it failed.
- * Called on any thread, perhaps on several at once, with no lock of the library held. */
+ * Called on any thread, perhaps on several at once, with no lock of the library held, unless
+ * from within a pinmem_interrupt_fn. */
 typedef int (*pinmem_fence_fn)(void* user);
 
 /* Give either `event` or `query`. */

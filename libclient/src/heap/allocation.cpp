@@ -32,6 +32,7 @@ public:
         if (is_shortage(code) && code != -ENOMEM && reclaim_from_heaps(&heap_)) {
             code = grow(Supply::Effort::kExact);
         }
+        if (LockedCall::on_this_thread()) return code;
         if (is_shortage(code) && heap_.deferred_.pending_bytes() != 0) code = wait_for_fences();
         if (is_shortage(code) && heap_.supply_.source().may_wait()) code = wait_for_release();
         if (const size_t deferred =

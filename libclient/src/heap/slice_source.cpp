@@ -133,7 +133,7 @@ int SliceSource::acquire(size_t bytes, uint32_t timeout_ms, SlicePtr& slice) {
 
 int SliceSource::acquire_or_reclaim(size_t bytes, SlicePtr& slice) {
     const int code = acquire(bytes, 0, slice);
-    if (!is_shortage(code)) return code;
+    if (!is_shortage(code) || LockedCall::on_this_thread()) return code;
     const bool try_again = reclaim_from_heaps(nullptr) || may_wait();
     return try_again ? acquire(bytes, options_.timeout_ms, slice) : code;
 }

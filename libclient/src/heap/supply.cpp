@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libclient/src/checks.hpp"
+#include "libclient/src/heap/presence.hpp"
 
 namespace pinmem::heap {
 namespace {
@@ -57,7 +58,7 @@ int Supply::grow(Need need, Effort effort, const std::function<bool(Reach)>& att
         SlicePtr slice;
         const int code = effort == Effort::kWait
                              ? acquire_waiting(bytes, need.timeout_ms, lock, slice)
-                             : source_.acquire(bytes, 0, slice);
+                             : acquire_locked(bytes, slice);
         if (code != 0) return code;
 
         const size_t got = slice->size();
@@ -77,6 +78,11 @@ int Supply::grow(Need need, Effort effort, const std::function<bool(Reach)>& att
         reach = Reach::kAnywhere;
     }
     return 0;
+}
+
+int Supply::acquire_locked(size_t bytes, SlicePtr& slice) {
+    const LockedCall call;
+    return source_.acquire(bytes, 0, slice);
 }
 
 int Supply::acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<Mutex>& lock,

@@ -67,6 +67,7 @@ private:
     size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
     size_t room() const;
     size_t step() const;
+    int acquire_locked(size_t bytes, SlicePtr& slice);
     int acquire_waiting(size_t bytes, uint32_t timeout_ms, std::unique_lock<Mutex>& lock,
                         SlicePtr& slice);
     int adopt(SlicePtr slice, bool dedicated, bool kept);

@@ -383,6 +383,24 @@ TEST_F(HeapTest, TheInterruptCallbackMayUseTheHeapThatWaits) {
     EXPECT_EQ(stats().held_bytes, charged());
 }
 
+TEST_F(HeapTest, TheInterruptCallbackIsRefusedRatherThanWaitUnderTheHeapsLock) {
+    static pinmem_heap* waiting = nullptr;
+    static int refusal = 0;
+    reconnect({.interrupted = [](void*) {
+        if (pinmem_heap* same = std::exchange(waiting, nullptr)) {
+            shared_daemon().process().signal(SIGCONT);
+            refusal = pinmem_heap_alloc(same, kQuota) == nullptr ? errno : 0;
+        }
+        return 0;
+    }});
+    const pinmem_acquire_options patient{.struct_size = sizeof patient, .timeout_ms = 20'000};
+    remake({.acquire = &patient});
+    waiting = heap;
+    shared_daemon().process().suspend();
+    EXPECT_EQ(usable(alloc(4 * kMiB)), 4 * kMiB);
+    EXPECT_EQ(refusal, EDQUOT);
+}
+
 TEST_F(HeapTest, AFallbackIsReported) {
     const std::string nobody = shared_daemon().dir() / "nobody";
     reconnect({.socket_path = nobody.c_str(), .fallback = PINMEM_FALLBACK_PAGEABLE});
