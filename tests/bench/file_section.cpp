@@ -93,8 +93,8 @@ void measure_file_load(const Run& run) {
         }
         const std::string what =
             concat(" of ", format_size(bytes), cached ? " from the page cache" : " from the disk");
-        const double limit = run.results.figure("plain read" + what, plain, "GiB/s");
-        const double ours = run.results.figure("pinmemctl load" + what, load, "GiB/s");
+        const double limit = run.results.rate("plain read" + what, plain);
+        const double ours = run.results.rate("pinmemctl load" + what, load);
         run.results.at_least(concat("pinmemctl load", what, ", % of a plain read"),
                              100 * ours / limit, 90);
     }

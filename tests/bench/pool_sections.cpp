@@ -72,9 +72,9 @@ void measure_fill(const Run& run) {
         two.push_back(fill_rate(bytes, 2));
         bare.push_back(bare_rate(bytes, 2));
     }
-    const double with_one = run.results.figure("filling with one worker", one, "GiB/s");
-    const double with_two = run.results.figure("filling with two workers", two, "GiB/s");
-    const double limit = run.results.figure("bare fallocate on two threads", bare, "GiB/s");
+    const double with_one = run.results.rate("filling with one worker", one);
+    const double with_two = run.results.rate("filling with two workers", two);
+    const double limit = run.results.rate("bare fallocate on two threads", bare);
     // Where the machine itself does not scale, its own zeroing bandwidth is the target.
     if (with_two / with_one >= 1.7 || limit / with_one >= 1.7 / 0.9) {
         run.results.at_least("two workers fill, times as fast as one", with_two / with_one, 1.7);
@@ -99,8 +99,8 @@ void measure_refill(const Run& run) {
         refill.push_back(gib_per_second(bytes, watch));
         bare.push_back(bare_rate(bytes, 1));
     }
-    const double ours = run.results.figure("refilling with one worker", refill, "GiB/s");
-    const double limit = run.results.figure("bare fallocate on one thread", bare, "GiB/s");
+    const double ours = run.results.rate("refilling with one worker", refill);
+    const double limit = run.results.rate("bare fallocate on one thread", bare);
     run.results.at_least("refill, % of bare fallocate", 100 * ours / limit, 90);
 }
 

@@ -128,6 +128,9 @@ void judge_race(const Run& run) {
     if (const double times = ratio(run, "pinmem-small-pool", "floor-small-pool", kGiB); times > 0) {
         run.results.at_most("hand-out of 1 GiB from a 3 GiB pool, times the floor", times, 1.3);
     }
+    if (const double times = ratio(run, "pinmem-1g-pages", "floor-1g-pages", kGiB); times > 0) {
+        run.results.at_most("hand-out of one 1 GiB page, times its own floor", times, 1.3);
+    }
     const auto lead = [&](const char* rival, double times, double bound) {
         if (times > 0)
             run.results.at_least(concat("1 GiB, times faster than ", rival), times, bound);
@@ -146,7 +149,6 @@ void judge_race(const Run& run) {
     compare("1 GiB, faster than Plasma's reuse with hot caches", "plasma-reuse-hot", "pinmem");
     compare("1 GiB in one page, faster than Plasma's reuse by a new client", "plasma-reuse",
             "pinmem-1g-pages");
-    compare("1 GiB in one page, beside its floor", "pinmem-1g-pages", "floor-1g-pages");
     compare("1 GiB from a 3 GiB pool, faster than mmap + mlock", "mlock", "pinmem-small-pool");
 }
 

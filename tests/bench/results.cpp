@@ -65,6 +65,14 @@ double Results::figure(const std::string& name, const std::vector<double>& sampl
     return figure(name, summarize(samples), unit);
 }
 
+double Results::rate(const std::string& name, const std::vector<double>& samples) {
+    Summary summary = summarize(samples);
+    std::vector<double> negated(samples.size());
+    std::ranges::transform(samples, negated.begin(), std::negate());
+    summary.p99 = -summarize(negated).p99;
+    return figure(name, summary, "GiB/s");
+}
+
 void Results::at_least(const std::string& name, double value, double bound) {
     print(targets_.emplace_back(Target{section_, name, value, true, bound}));
 }

@@ -44,6 +44,8 @@ public:
     double figure(const std::string& name, const Summary& samples, const std::string& unit);
     double figure(const std::string& name, const std::vector<double>& samples,
                   const std::string& unit);
+    // In GiB/s. Its p99 is at the slow end, as a time's is. Returns the median.
+    double rate(const std::string& name, const std::vector<double>& samples);
     void at_least(const std::string& name, double value, double bound);
     void at_most(const std::string& name, double value, double bound);
     void gap(const std::string& reason, bool failed);
