@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <list>
+#include <map>
 #include <random>
 
 #include "common/files.hpp"
@@ -96,15 +97,23 @@ Cost cost_of_crowd(uint64_t pool, size_t count) {
 }
 
 void measure_growth(const Run& run, size_t many) {
-    const auto measure = [&](size_t count) {
-        const Cost cost = cost_of_crowd(scale_pool(run.setup), count);
+    std::map<size_t, std::vector<double>> loop_ms;
+    std::map<size_t, std::vector<double>> memory_mib;
+    for (int round = 0; round < run.setup.pick(5, 1); ++round) {
+        for (const size_t count : {many / 10, many}) {
+            const Cost cost = cost_of_crowd(scale_pool(run.setup), count);
+            loop_ms[count].push_back(cost.loop_ms);
+            memory_mib[count].push_back(cost.memory_mib);
+        }
+    }
+    const auto median = [&](size_t count) {
         const std::string who = concat(count, " clients come and go: ");
-        run.results.figure(who + "the event loop's CPU time", cost.loop_ms, "ms");
-        run.results.figure(who + "the growth of the daemon's heap", cost.memory_mib, "MiB");
-        return cost;
+        return Cost{
+            run.results.figure(who + "the event loop's CPU time", loop_ms[count], "ms"),
+            run.results.figure(who + "the growth of the daemon's heap", memory_mib[count], "MiB")};
     };
-    const Cost usual = measure(many / 10);
-    const Cost tenfold = measure(many);
+    const Cost usual = median(many / 10);
+    const Cost tenfold = median(many);
     // Exactly linear is 10, which noise alone would miss every other time.
     run.results.at_most("ten times the clients, times the event loop's CPU time",
                         tenfold.loop_ms / usual.loop_ms, 12);
