@@ -11,6 +11,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdio>
+#include <future>
 
 #include "protocol/transport.hpp"
 #include "tests/support/process.hpp"
@@ -35,15 +36,16 @@ sock_filter skip_unless(uint16_t test, long value, uint8_t count) {
     return BPF_JUMP(BPF_JMP | test | BPF_K, static_cast<uint32_t>(value), 0, count);
 }
 
-int install(Filter filter, unsigned flags) {
-    const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
+int install(const Filter& filter, unsigned flags) {
+    const sock_fprog program{static_cast<uint16_t>(filter.size()),
+                             const_cast<sock_filter*>(filter.data())};
     must_call(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "PR_SET_NO_NEW_PRIVS");
     return static_cast<int>(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program));
 }
 
-int install_listener(Filter filter) {
+int install_listener(const Filter& filter) {
     // Without the second flag a signal could discard a verdict that was counted as fired.
-    return install(std::move(filter),
+    return install(filter,
                    SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
 }
 
@@ -86,7 +88,15 @@ Injector::Injector() {
     must_call(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
     ours_.reset(ends[0]);
     theirs_.reset(ends[1]);
-    thread_ = std::thread([this] { supervise(); });
+    // A thread allocates as it starts, and a sanitizer's malloc would stay locked in a child that
+    // was forked just then.
+    std::promise<void> started;
+    const std::future<void> running = started.get_future();
+    thread_ = std::thread([this, started = std::move(started)]() mutable {
+        started.set_value();
+        supervise();
+    });
+    running.wait();
 }
 
 Injector::~Injector() {
@@ -95,11 +105,12 @@ Injector::~Injector() {
 }
 
 std::function<void()> Injector::hook() const {
-    return [channel = theirs_.get()] {
+    // Made here, because a malloc or free in the child can make a system call, and nobody answers
+    // one until the listener has been handed over.
+    return [channel = theirs_.get(), filter = supervising_filter()] {
         // With its supervisor gone every call fails, so it could not act on SIGTERM.
         ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        const auto listener =
-            static_cast<int>(must_call(install_listener(supervising_filter()), "seccomp"));
+        const auto listener = static_cast<int>(must_call(install_listener(filter), "seccomp"));
         if (protocol::send_packet(channel, ".", {&listener, 1}, kHandOver) != 0) ::_exit(1);
     };
 }
