@@ -100,8 +100,8 @@ TEST(UnprivilegedDaemon, ServesWhatItCanAndSaysWhatThatIs) {
     const BusValue pool = bus.list("ListPools").at(0);
     EXPECT_EQ(pool["Backing"].text, pinmem_backing_name(slice.info().backing));
     EXPECT_NE(pool["Fallback"].text, "");
-    EXPECT_CONTAINS(daemon.log(), pool["Backing"].text);
-    EXPECT_CONTAINS(daemon.log(), "lock");
+    EXPECT_TRUE(daemon.wait_for_log(pool["Backing"].text)) << daemon.log();
+    EXPECT_TRUE(daemon.wait_for_log("lock")) << daemon.log();
 }
 
 TEST(Placement, SliceIsOnTheNodeThatItReports) {
@@ -148,7 +148,7 @@ TEST(EventLoop, IsTheOneUnderTest) {
     const Daemon daemon({.config = pool_toml("4M")});
     const std::string fds = run({"ls", "-l", concat("/proc/", daemon.pid(), "/fd")}).out;
     EXPECT_EQ(contains(fds, "[io_uring]"), std::string_view(wanted) == "io_uring") << fds;
-    EXPECT_CONTAINS(daemon.log(), wanted);
+    EXPECT_TRUE(daemon.wait_for_log(wanted)) << daemon.log();
 }
 
 TEST(EventLoop, FallsBackToEpollAndSaysSoWhereIoUringIsForbidden) {
@@ -160,8 +160,8 @@ TEST(EventLoop, FallsBackToEpollAndSaysSoWhereIoUringIsForbidden) {
              .before_exec = [&] { forbid_system_call(SYS_io_uring_setup, error); }});
         use_the_rest(daemon, 4 * kMiB);
         EXPECT_EQ(bus.property("EventLoop").text, "epoll");
-        EXPECT_CONTAINS(daemon.log(), "epoll");
-        EXPECT_CONTAINS(daemon.log(), errno_text(error));
+        EXPECT_TRUE(daemon.wait_for_log("epoll")) << daemon.log();
+        EXPECT_TRUE(daemon.wait_for_log(errno_text(error))) << daemon.log();
     }
 }
 
@@ -171,14 +171,14 @@ TEST(EventLoop, ThatIsDemandedButForbiddenStopsTheStart) {
                    .before_exec = [] { forbid_system_call(SYS_io_uring_setup, EPERM); }});
     daemon.launch();
     EXPECT_EQ(daemon.wait_for_exit(), 1);
-    EXPECT_CONTAINS(daemon.log(), "io_uring");
+    EXPECT_TRUE(daemon.wait_for_log("io_uring")) << daemon.log();
 }
 
 TEST(Startup, BadConfigurationIsRefusedWithItsFileAndLine) {
     Daemon daemon({.config = "[[pool]]\nsize = '1,5G'\n", .start = DaemonOptions::Start::kLater});
     daemon.launch();
     EXPECT_NE(daemon.wait_for_exit(), 0);
-    EXPECT_CONTAINS(daemon.log(), daemon.config_path() + ":2");
+    EXPECT_TRUE(daemon.wait_for_log(daemon.config_path() + ":2")) << daemon.log();
     EXPECT_FALSE(exists(daemon.socket()));
 }
 

@@ -200,7 +200,11 @@ protected:
         use_the_rest(daemon_, kPool - kSlice);
         EXPECT_TRUE(is_all(slice.bytes(), 'a'));
         slice.release();
-        log_ = daemon_.log().substr(old_log);
+        // The log is written in the background, and this line follows all that the ledger causes.
+        EXPECT_TRUE(wait_until([&] {
+            log_ = daemon_.log().substr(old_log);
+            return contains(log_, "is serving");
+        }));
         return charged == kSlice;
     }
     std::string path() const { return daemon_.socket() + ".ledger"; }

@@ -58,7 +58,7 @@ TEST(StockRegistration, OnWithoutAGpuSaysSo) {
     Daemon daemon(options);
     daemon.launch();
     EXPECT_NE(daemon.wait_for_exit(), 0);
-    EXPECT_CONTAINS(daemon.log(), "CUDA_ERROR_NO_DEVICE");
+    EXPECT_TRUE(daemon.wait_for_log("CUDA_ERROR_NO_DEVICE")) << daemon.log();
 }
 
 TEST(StockRegistration, DriverErrorsLoseNoCapacity) {
@@ -95,7 +95,7 @@ TEST(StockRegistration, StockThatTheDriverRefusedIsNotCalledRegistered) {
     gpu.board().fail("cuMemHostRegister", 2);
     const Daemon daemon(on_gpu(gpu, "auto"));
     EXPECT_FALSE(has_flag(client_of(daemon).acquire(1), PINMEM_SLICE_STOCK_REGISTERED));
-    EXPECT_CONTAINS(daemon.log(), "CUDA_ERROR_OUT_OF_MEMORY");
+    EXPECT_TRUE(daemon.wait_for_log("CUDA_ERROR_OUT_OF_MEMORY")) << daemon.log();
 }
 
 TEST(StockRegistration, SetCudaFreesTheGpuAndTakesItAgain) {
