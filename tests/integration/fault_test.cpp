@@ -199,6 +199,16 @@ protected:
         if (!check(client->receive_slice(), 'w') || !client->release(*slice)) return false;
         return check(client->acquire({.bytes = kRest, .timeout_ms = timeout_ms}), 0);
     }
+
+    // For use while faults are armed, when this question may be refused like any other.
+    bool workload_is_refunded() {
+        Result<RawClient> client = RawClient::connect(daemon_.socket());
+        if (!client) return false;
+        const auto now = client->call<protocol::Stats>(protocol::GetStats{});
+        if (!now) return false;
+        EXPECT_EQ(capacity_fault(*now), "");
+        return now->leased == kBystander;
+    }
 };
 
 TEST_P(Refused, AtEachSystemCallInTurn) {
@@ -220,7 +230,7 @@ TEST_P(Refused, AtEachSystemCallInTurn) {
 }
 
 TEST_P(Refused, AtManySystemCallsInARow) {
-    for (const unsigned skip : {0, 7, 19}) {
+    for (unsigned skip = 0; skip < 20 && !HasFailure(); ++skip) {
         SCOPED_TRACE(skip);
         Fault fault = GetParam().fault;
         fault.skip = skip;
@@ -228,7 +238,7 @@ TEST_P(Refused, AtManySystemCallsInARow) {
         injector_.arm(fault);
         ASSERT_TRUE(wait_until([&] {
             workload(20);
-            daemon_.wait_for_leased(kBystander);
+            EXPECT_EVENTUALLY(workload_is_refunded());
             return injector_.fired().count == fault.count;
         }));
         expect_recovery();
