@@ -6,6 +6,8 @@
 namespace pinmem {
 namespace {
 
+constexpr size_t kLongestQuote = 200;
+
 bool is_harmless(uint32_t point) {
     const bool control = point < 0x20 || (point >= 0x7f && point <= 0x9f);
     const bool layout = (point >= 0x2028 && point <= 0x202e) ||
@@ -51,6 +53,25 @@ std::string printable(std::string_view text) {
         text.remove_prefix(length);
     }
     return out;
+}
+
+std::string fold(std::string_view text) {
+    std::string out(text);
+    // Text pasted from a web page has no-break spaces.
+    for (size_t at = 0; (at = out.find("\xc2\xa0", at)) != std::string::npos;) {
+        out.replace(at, 2, " ");
+    }
+    out.erase(out.find_last_not_of(" \t\r\n") + 1);
+    out.erase(0, out.find_first_not_of(" \t\r\n"));
+    for (char& letter : out) {
+        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    return out;
+}
+
+std::string quote(std::string_view text) {
+    return concat('"', printable(text.substr(0, kLongestQuote)),
+                  text.size() > kLongestQuote ? "..." : "", '"');
 }
 
 }  // namespace pinmem

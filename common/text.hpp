@@ -1,4 +1,5 @@
-// Building messages, reading numbers, and making text that came from a client safe to show.
+// Building messages, reading numbers and words, and making text that came from a client safe to
+// show.
 #pragma once
 
 #include <charconv>
@@ -41,5 +42,11 @@ std::optional<Number> parse_number(std::string_view text, int base = 10) {
 // UTF-8, of a control or direction-changing character, or of a noncharacter becomes `\xNN`.
 // Text that is already printable comes back unchanged.
 std::string printable(std::string_view text);
+
+// Lower case, without the space around it.
+std::string fold(std::string_view text);
+
+// In double quotes, printable, and cut if it is long.
+std::string quote(std::string_view text);
 
 }  // namespace pinmem

@@ -167,7 +167,7 @@ public:
     // TOML, with the changes made at run time.
     virtual std::string effective_config() const = 0;
 
-    // `amount` is text for config::parse_amount. Without one, the run-time rule is unset.
+    // `amount` is text for parse_amount. Without one, the run-time rule is unset.
     virtual void set_quota(const std::string& kind, const std::string& name,
                            const std::optional<std::string>& amount, Done done) = 0;
     // `pool` is a pool's name, a page size ("2M": shared evenly among its nodes), or "" where all

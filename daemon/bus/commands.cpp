@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "daemon/config/words.hpp"
 #include "daemon/log.hpp"
 #include "protocol/bus_names.hpp"
 
@@ -57,7 +56,7 @@ void set_cuda(Admin& admin, sd_bus_message* call, const RevokeDone& done) {
 }
 
 void revoke_slices(Admin& admin, sd_bus_message* call, const RevokeDone& done) {
-    const std::string kind = config::fold(next_text(call));
+    const std::string kind = fold(next_text(call));
     admin.revoke(kind, next_text(call), done);
 }
 

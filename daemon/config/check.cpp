@@ -5,7 +5,6 @@
 
 #include "daemon/config/document.hpp"
 #include "daemon/config/draft.hpp"
-#include "daemon/config/words.hpp"
 
 namespace pinmem::config {
 namespace {
@@ -104,7 +103,7 @@ std::string pool_name(uint64_t page_size, int node) {
     return concat(format_amount({page_size, false}), "-node", node);
 }
 
-Status share_out(core::Amount size, uint64_t ram_bytes, std::vector<Pool>& pools) {
+Status share_out(Amount size, uint64_t ram_bytes, std::vector<Pool>& pools) {
     const uint64_t page = pools.at(0).page_size;
     const uint64_t bytes = size.of(ram_bytes);
     if (size.value > 0 && bytes < page) {
@@ -123,8 +122,7 @@ Status share_out(core::Amount size, uint64_t ram_bytes, std::vector<Pool>& pools
     return {};
 }
 
-Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,
-                      const Machine& machine) {
+Status check_free_ram(const std::vector<Pool>& pools, Amount keep_free, const Machine& machine) {
     for (const Node& node : machine) {
         uint64_t pinned = 0;
         for (const Pool& pool : pools) {

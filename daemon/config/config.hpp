@@ -41,7 +41,7 @@ struct Config {
     LogLevel log_level = LogLevel::kInfo;
     unsigned workers = 0;  // threads that zero memory, for each node; 0: from its CPUs
     // RAM that pools must leave on each node; a share is of that node's RAM.
-    core::Amount keep_free{100'000, true};
+    Amount keep_free{100'000, true};
 };
 
 struct Node {
@@ -61,17 +61,13 @@ Result<Config> load(const std::string& path, const Machine& machine);
 
 // Spreads `size` over `pools`, which have one page size, with the odd pages on the first ones. A
 // share is of `ram_bytes`.
-Status share_out(core::Amount size, uint64_t ram_bytes, std::vector<Pool>& pools);
+Status share_out(Amount size, uint64_t ram_bytes, std::vector<Pool>& pools);
 
 // Refuses pools that would leave a node less than `keep_free`.
-Status check_free_ram(const std::vector<Pool>& pools, core::Amount keep_free,
-                      const Machine& machine);
+Status check_free_ram(const std::vector<Pool>& pools, Amount keep_free, const Machine& machine);
 
 // TOML that loads back to the same configuration.
 std::string to_toml(const Config& config);
-
-// "1G", "1 GiB", "0.5g", "25%", "4096" or "unlimited".
-Result<core::Amount> parse_amount(std::string_view text);
 
 // A rule with no limit yet, for a kind and a name as people give them: "default", a user or group
 // by name or id, a cgroup path or pattern, or a pid (whose key is then the bare pid). May block.

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <sstream>
 
-#include "daemon/config/words.hpp"
 
 namespace pinmem::config {
 namespace {

@@ -11,7 +11,7 @@ struct PoolDraft {
     uint32_t line = 0;
     uint32_t size_line = 0;
     uint32_t nodes_line = 0;
-    core::Amount size;
+    Amount size;
     std::vector<int> nodes;  // empty: all
     Pool pool;               // but its node and bytes
 };
@@ -21,7 +21,7 @@ struct QuotaDraft {
     uint32_t line = 0;
     std::string kind;
     std::string name;
-    core::Amount limit;
+    Amount limit;
 };
 
 struct Draft {

@@ -1,7 +1,6 @@
 daemon_deps += dependency('tomlplusplus', version: '>=3.3')
 daemon_sources += files(
   'accounts.cpp',
-  'amount.cpp',
   'check.cpp',
   'document.cpp',
   'load.cpp',

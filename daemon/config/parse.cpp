@@ -10,7 +10,6 @@
 namespace pinmem::config {
 namespace {
 
-using core::Amount;
 using Type = Value::Type;
 
 constexpr uint64_t kMostWorkers = 256;

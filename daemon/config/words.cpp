@@ -9,8 +9,6 @@
 namespace pinmem::config {
 namespace {
 
-constexpr size_t kLongestQuote = 200;
-
 size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<size_t> row(to.size() + 1);
     std::iota(row.begin(), row.end(), size_t{0});
@@ -26,25 +24,6 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
-
-std::string fold(std::string_view text) {
-    std::string out(text);
-    // Text pasted from a web page has no-break spaces.
-    for (size_t at = 0; (at = out.find("\xc2\xa0", at)) != std::string::npos;) {
-        out.replace(at, 2, " ");
-    }
-    out.erase(out.find_last_not_of(" \t\r\n") + 1);
-    out.erase(0, out.find_first_not_of(" \t\r\n"));
-    for (char& letter : out) {
-        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-    }
-    return out;
-}
-
-std::string quote(std::string_view text) {
-    return concat('"', printable(text.substr(0, kLongestQuote)),
-                  text.size() > kLongestQuote ? "..." : "", '"');
-}
 
 std::string suggest(std::string_view word, std::span<const std::string_view> known) {
     const std::string folded = fold(word);

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/size.hpp"
+#include "common/amount.hpp"
 
 namespace pinmem::core {
 
@@ -20,20 +20,6 @@ inline constexpr std::array<std::string_view, 4> kAccountKindNames = {"process",
 constexpr std::string_view kind_name(AccountKind kind) {
     return kAccountKindNames.at(static_cast<size_t>(kind));
 }
-
-// A number of bytes, or a share of a total.
-struct Amount {
-    static constexpr uint64_t kWhole = 1'000'000;
-
-    uint64_t value = kUnlimited;  // bytes, or millionths if `share`
-    bool share = false;
-
-    uint64_t of(uint64_t total) const {
-        if (!share) return value;
-        return static_cast<uint64_t>(static_cast<__uint128_t>(total) * value / kWhole);
-    }
-    bool operator==(const Amount&) const = default;
-};
 
 // The key of the rule for processes and users that have none of their own.
 inline constexpr std::string_view kDefaultKey = "default";

@@ -52,7 +52,7 @@ void Control::set_quota(const std::string& kind, const std::string& name,
 Status Control::change_rule(core::QuotaRule rule, const std::optional<std::string>& amount) {
     core::Accounts& accounts = site_.books.accounts;
     if (amount) {
-        const auto limit = config::parse_amount(*amount);
+        const auto limit = parse_amount(*amount);
         if (!limit) return limit.error();
         rule.limit = *limit;
         accounts.set_rule(rule);

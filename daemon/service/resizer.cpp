@@ -14,13 +14,13 @@ std::string name_of(const config::Pool& pool) {
 // The pools that a name, a page size or "" stands for.
 Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
                                          const std::string& which) {
-    const auto page_size = config::parse_amount(which);
+    const auto page_size = parse_amount(which);
     std::vector<config::Pool> chosen;
     std::string names;
     for (const config::Pool& pool : pools) {
         names += concat(names.empty() ? "" : ", ", name_of(pool));
         if (which.empty() || strcasecmp(which.c_str(), name_of(pool).c_str()) == 0 ||
-            (page_size && *page_size == core::Amount{pool.page_size})) {
+            (page_size && *page_size == Amount{pool.page_size})) {
             chosen.push_back(pool);
         }
     }
@@ -36,7 +36,7 @@ Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
 
 Status set_sizes(std::vector<config::Pool> pools, const std::string& text,
                  std::map<std::string, uint64_t>& sizes) {
-    const auto amount = config::parse_amount(text);
+    const auto amount = parse_amount(text);
     if (!amount) return amount.error();
     uint64_t ram = 0;
     for (const config::Pool& pool : pools) ram += memory::node_ram(pool.node);

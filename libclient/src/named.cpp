@@ -163,13 +163,18 @@ Status remove_matching(pinmem_client* client, const char* pattern,
     }
     const auto removal = read_removal("pinmem_remove_matching", given);
     if (!removal) return removal.error();
-    // In a user namespace the caller does not know its uid as the daemon sees it. So it tries every
-    // matching name as its own, and those of other users are simply not found.
-    const bool own = removal->owner == protocol::kOwnUser;
+    uint32_t owner = removal->owner;
+    if (owner == protocol::kOwnUser) {
+        // Not geteuid(), which differs from the daemon's view in a user namespace.
+        Request request;
+        const auto stats = client->session.ask<protocol::Stats>(protocol::GetStats{}, request);
+        if (!stats) return stats.error();
+        owner = stats->uid;
+    }
     std::vector<std::string> doomed;
     Status status = for_each_name(*client, [&](const protocol::NameInfo& entry) {
-        if ((own || entry.owner == removal->owner) &&
-            ::fnmatch(pattern, entry.name.c_str(), 0) == 0 && !removal->spares(entry.name)) {
+        if (entry.owner == owner && ::fnmatch(pattern, entry.name.c_str(), 0) == 0 &&
+            !removal->spares(entry.name)) {
             doomed.push_back(entry.name);
         }
         return true;

@@ -171,14 +171,14 @@ TEST(EventLoop, ThatIsDemandedButForbiddenStopsTheStart) {
                    .before_exec = [] { forbid_system_call(SYS_io_uring_setup, EPERM); }});
     daemon.launch();
     EXPECT_EQ(daemon.wait_for_exit(), 1);
-    EXPECT_TRUE(daemon.wait_for_log("io_uring")) << daemon.log();
+    EXPECT_CONTAINS(daemon.log(), "io_uring");
 }
 
 TEST(Startup, BadConfigurationIsRefusedWithItsFileAndLine) {
     Daemon daemon({.config = "[[pool]]\nsize = '1,5G'\n", .start = DaemonOptions::Start::kLater});
     daemon.launch();
     EXPECT_NE(daemon.wait_for_exit(), 0);
-    EXPECT_TRUE(daemon.wait_for_log(daemon.config_path() + ":2")) << daemon.log();
+    EXPECT_CONTAINS(daemon.log(), daemon.config_path() + ":2");
     EXPECT_FALSE(exists(daemon.socket()));
 }
 

@@ -6,14 +6,12 @@
 #include <random>
 
 #include "common/files.hpp"
-#include "daemon/config/words.hpp"
 #include "tests/support/testing.hpp"
 
 namespace pinmem::config {
 namespace {
 
 using core::AccountKind;
-using core::Amount;
 using test::must;
 
 const Machine kTwoNodes = {{0, 64 * kGiB}, {2, 32 * kGiB}};

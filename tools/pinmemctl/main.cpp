@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "common/amount.hpp"
 #include "tools/pinmemctl/command.hpp"
 
 namespace pinmem::ctl {
@@ -54,13 +55,17 @@ CLI::Validator duration() {
 }
 
 CLI::Validator size() {
-    std::map<std::string, double> units = {{"", 1}, {"b", 1}};
-    double unit = 1;
-    for (const char prefix : std::string_view("kmgt")) {
-        unit *= 1024;
-        for (const char* suffix : {"", "b", "i", "ib"}) units[concat(prefix, suffix)] = unit;
-    }
-    return quantity(units, "a size such as 512M or 1.5G");
+    const auto convert = [](std::string& text) -> std::string {
+        const Result<Amount> amount = parse_amount(text);
+        if (!amount) return amount.error().message;
+        // Far above any memory, and far enough below 2^64 to be rounded up.
+        if (amount->share || amount->value >= uint64_t{1} << 60U) {
+            return concat(quote(text), " is not a size such as 512M or 1.5G");
+        }
+        text = std::to_string(amount->value);
+        return {};
+    };
+    return {convert, ""};
 }
 
 CLI::Option* add_argument(CLI::App& app, const Argument& argument) {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tests/integration/admin/node.hpp"
+#include "tests/integration/admin/terminal.hpp"
 
 namespace pinmem::test {
 namespace {
@@ -58,6 +59,20 @@ TEST_F(Load, KeepsEveryByteAndTheExactSizeAfterItExits) {
               concat("[", 66 * kMiB, ",", data.size(), ",", ::geteuid(), ",", 0644, ",0,true]"));
     EXPECT_CONTAINS(node.ok({"list", "names"}), "ends in 1h5");
     EXPECT_CONTAINS(node.ok({"list"}), "weights.bin (ends in 1h5");
+}
+
+TEST_F(Load, DrawsAProgressBarOnlyOnATerminalAndErasesIt) {
+    Terminal terminal;
+    SKIP_UNLESS(terminal.fd() >= 0, "needs a pseudo-terminal");
+    put_file(file, std::string(3 * kMiB, 'w'));
+    const auto on_terminal = [&] { ::dup2(terminal.fd(), STDERR_FILENO); };
+    EXPECT_EQ(node.ctl({"load", file}, {.before_exec = on_terminal}).status, 0);
+    EXPECT_EVENTUALLY(terminal.shows("/s\033[K\r\033[K"));
+    EXPECT_TRUE(terminal.shows("]   0%  0 of 3M"));
+
+    const Output piped = node.ctl({"load", file, "--name", "piped"});
+    EXPECT_EQ(piped.status, 0);
+    EXPECT_EQ(piped.err, "");
 }
 
 TEST_F(Load, DoesNothingTwiceAndReplacesOnlyWhenTold) {

@@ -12,6 +12,7 @@
 
 #include "common/files.hpp"
 #include "tests/integration/admin/node.hpp"
+#include "tests/integration/admin/terminal.hpp"
 #include "tests/integration/injector.hpp"
 #include "tests/support/drivers/control.hpp"
 
@@ -64,29 +65,21 @@ TEST(Views, ShowWhoHoldsWhat) {
 
 TEST(Views, TopFollowsTheDaemonAndLeavesTheTerminalAsItWas) {
     const Node node;
-    const Fd terminal(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK));
-    SKIP_UNLESS(terminal && ::unlockpt(terminal.get()) == 0, "needs a pseudo-terminal");
-    const Fd far_end(::open(::ptsname(terminal.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    Terminal terminal;
+    SKIP_UNLESS(terminal.fd() >= 0, "needs a pseudo-terminal");
     Program top({pinmemctl_path(), "top", "--interval", "100ms"},
                 {.env = node.daemon.client_env(), .before_exec = [&] {
-                     ::dup2(far_end.get(), STDIN_FILENO);
-                     ::dup2(far_end.get(), STDOUT_FILENO);
+                     ::dup2(terminal.fd(), STDIN_FILENO);
+                     ::dup2(terminal.fd(), STDOUT_FILENO);
                  }});
-    std::string screen;
-    const auto shows = [&](std::string_view part) {
-        std::array<char, 4096> buffer{};
-        const ssize_t count = ::read(terminal.get(), buffer.data(), buffer.size());
-        if (count > 0) screen.append(buffer.data(), static_cast<size_t>(count));
-        return contains(screen, part);
-    };
-    ASSERT_EVENTUALLY(shows("No clients."));
+    ASSERT_EVENTUALLY(terminal.shows("No clients."));
     const RawSlice slice = must(node.daemon.connect().acquire({.bytes = 16 * kMiB}));
-    ASSERT_EVENTUALLY(shows("] 50%"));
-    ASSERT_EQ(::write(terminal.get(), "q", 1), 1);
-    EXPECT_EVENTUALLY(shows("\033[?1049l"));
+    ASSERT_EVENTUALLY(terminal.shows("] 50%"));
+    terminal.type('q');
+    EXPECT_EVENTUALLY(terminal.shows("\033[?1049l"));
     EXPECT_EQ(top.wait(), 0);
     termios modes{};
-    must_call(::tcgetattr(far_end.get(), &modes), "tcgetattr");
+    must_call(::tcgetattr(terminal.fd(), &modes), "tcgetattr");
     EXPECT_NE(modes.c_lflag & ECHO, 0U);
 }
 
@@ -322,6 +315,14 @@ TEST(CommandLine, ASizeIsSpeltAsInTheConfiguration) {
     const Node node;
     for (const char* size : {"1T", "1Ti", "1 TiB", "1tb"}) {
         EXPECT_CONTAINS(node.ctl({"bench", "--size", size}).err, "asked for 1 TiB") << size;
+    }
+    for (const auto& [size, cause] : {std::pair{"1,5G", "is ambiguous"},
+                                      {"1e3", "unknown unit"},
+                                      {"25%", "is not a size"},
+                                      {"unlimited", "is not a size"}}) {
+        const Output refused = node.ctl({"bench", "--size", size});
+        EXPECT_EQ(refused.status, 2) << size;
+        EXPECT_CONTAINS(refused.err, cause);
     }
 }
 

@@ -58,7 +58,7 @@ TEST(StockRegistration, OnWithoutAGpuSaysSo) {
     Daemon daemon(options);
     daemon.launch();
     EXPECT_NE(daemon.wait_for_exit(), 0);
-    EXPECT_TRUE(daemon.wait_for_log("CUDA_ERROR_NO_DEVICE")) << daemon.log();
+    EXPECT_CONTAINS(daemon.log(), "CUDA_ERROR_NO_DEVICE");
 }
 
 TEST(StockRegistration, DriverErrorsLoseNoCapacity) {

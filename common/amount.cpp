@@ -1,14 +1,14 @@
-// Sizes and shares. The arithmetic is in integers, so "0.1G" is the same on every machine.
+// The arithmetic is in integers, so "0.1G" is the same on every machine.
+#include "common/amount.hpp"
+
 #include <algorithm>
 #include <cerrno>
 
-#include "daemon/config/config.hpp"
-#include "daemon/config/words.hpp"
+#include "common/text.hpp"
 
-namespace pinmem::config {
+namespace pinmem {
 namespace {
 
-using core::Amount;
 using Wide = __uint128_t;
 
 constexpr std::string_view kPrefixes = "KMGTP";
@@ -106,4 +106,4 @@ std::string format_amount(Amount amount) {
     return concat(amount.value, unit);
 }
 
-}  // namespace pinmem::config
+}  // namespace pinmem
