@@ -42,8 +42,17 @@ def new_array(
     return view(memory, lengths, item, order)
 
 
+def one_array(data: ArrayLike) -> NDArray[Any]:
+    """Like numpy.asarray, but refuses what that would silently change."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask (take its filled() and its mask apart)")
+    if isinstance(data, tuple) and len({getattr(item, "dtype", None) for item in data}) > 1:
+        raise TypeError("these would become one array of one dtype (take each array by itself)")
+    return np.asarray(data)
+
+
 def copy_array(heap: _native.Heap | None, array: ArrayLike) -> NDArray[Any]:
-    source = np.asarray(array)
+    source = one_array(array)
     copy = new_array(heap, source.shape, source.dtype, order_of(source))
     np.copyto(copy, source)
     return copy

@@ -76,12 +76,7 @@ def remove_matching(pattern: str, *, keep: Iterable[str] = (), owner: int | None
 
 
 def _storable(built: ArrayLike) -> NDArray[Any]:
-    """Refuses what numpy.asarray would silently change."""
-    if isinstance(built, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask (cache its filled() and its mask)")
-    if isinstance(built, tuple) and len({getattr(item, "dtype", None) for item in built}) > 1:
-        raise TypeError("a name holds one array of one dtype (cache each under its own name)")
-    array = np.asarray(built)
+    array = _arrays.one_array(built)
     _checks.plain_dtype(array.dtype)
     if array.dtype.names:
         offsets = [cast(Any, array.dtype.fields)[name][1] for name in array.dtype.names]

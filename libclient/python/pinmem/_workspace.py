@@ -5,8 +5,12 @@ arrays, as it does blocks in C. Each workspace is a heap of its own, in which an
 is used again as soon as the array is gone.
 """
 
+import contextlib
+import errno
+import functools
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +19,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _arrays, _checks, _native, _session
 from ._arrays import Order
 from ._checks import Shape
-from ._errors import invalid
+from ._errors import NoSpaceError, from_errno, invalid
+
+_SLICE_STEP = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,13 @@ class Workspace:
             raise invalid(f"max_size must be at least {max(initial, 1)}, not {maximum}")
         self.name = name
         self._session = _session.current()
-        self._heap = self._session.new_heap(initial, maximum, cache=sys.maxsize)
+        self._maximum = min(-(-maximum // _SLICE_STEP) * _SLICE_STEP, sys.maxsize)
+        self._heap = self._session.new_heap(initial, self._maximum, cache=sys.maxsize)
         self._depth = 0
 
     def __enter__(self) -> "Workspace":
-        self._session.insist(self._heap.reserve)
+        with self._explained():
+            self._session.insist(self._heap.reserve)
         self._depth += 1
         return self
 
@@ -52,19 +60,40 @@ class Workspace:
         if self._depth == 0 and self.name is None:
             self._heap.close()
 
-    def _open_heap(self) -> _native.Heap:
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Puts the heap's refusal at its maximum in the workspace's terms."""
+        try:
+            yield
+        except NoSpaceError as error:
+            if error.errno != errno.ENOMEM or not 0 < error.limit == self._maximum:
+                raise
+            which = "workspace" if self.name is None else f"workspace {self.name!r}"
+            used, limit, more = (
+                f"{size / (1 << 20):.6g} MiB" for size in (error.used, error.limit, error.requested)
+            )
+            message = (
+                f"{which} full: its slices hold {used} of {limit}, and it needs another of {more}"
+                " (drop arrays, start with a larger size, or raise max_size)"
+            )
+            raise from_errno(
+                errno.ENOMEM, message, error.requested, error.used, error.limit
+            ) from None
+
+    def _allocate(self, make: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
         if self._depth == 0:
             raise invalid("the workspace is not open (allocate inside its `with` block)")
-        return self._heap
+        with self._explained():
+            return make(self._heap, *arguments)
 
     def empty(self, shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
-        return _arrays.new_array(self._open_heap(), shape, dtype, order)
+        return self._allocate(_arrays.new_array, shape, dtype, order)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
-        return _arrays.new_array(self._open_heap(), shape, dtype, order, zeroed=True)
+        return self._allocate(functools.partial(_arrays.new_array, zeroed=True), shape, dtype, order)
 
     def pin(self, array: ArrayLike) -> NDArray[Any]:
-        return _arrays.copy_array(self._open_heap(), array)
+        return self._allocate(_arrays.copy_array, array)
 
     def stats(self) -> WorkspaceStats:
         return WorkspaceStats(**self._heap.stats())
@@ -89,6 +118,8 @@ _named = _Named()
 
 def workspace(name: str | None = None, *, size: int = 0, max_size: int | None = None) -> Workspace:
     """A workspace that starts with `size` bytes and grows to at most `max_size`.
+
+    The maximum counts whole slices, and is rounded up to 2 MiB as they are.
 
     Without a name it gives its memory back when it is left. With one it keeps it for the next
     time that this thread asks for the name, until destroy() or the thread's end; the sizes count

@@ -155,6 +155,31 @@ def test_a_workspace_stops_at_its_maximum():
         pinmem.workspace(MIB)
 
 
+@pytest.mark.parametrize("size", [10, MIB, 3 * MIB, 9_000_000])
+def test_a_maximum_is_rounded_up_as_slices_are(size):
+    for start in (0, size):
+        with pinmem.workspace(size=start, max_size=size) as scratch:
+            assert scratch.empty(size, np.uint8).size == size
+
+
+def test_a_full_workspace_gives_its_name_its_figures_and_a_remedy():
+    with pinmem.workspace("step", max_size=8 * MIB) as scratch:
+        small = scratch.empty(10, np.uint8)
+        with pytest.raises(pinmem.NoSpaceError, match="'step' full.*2 MiB of 8 MiB.*max_size") as e:
+            scratch.zeros(7 * MIB, np.uint8)
+    assert (e.value.used, e.value.limit) == (2 * MIB, 8 * MIB)
+    del small, e
+    scratch.destroy()
+
+
+def test_pin_refuses_what_one_array_cannot_hold():
+    with pytest.raises(TypeError, match="mask"):
+        pinmem.pin(np.ma.masked_array([1, 2], [True, False]))
+    with pytest.raises(TypeError, match="one dtype"):
+        pinmem.pin((np.ones(2, np.float32), np.ones(2, np.int64)))
+    assert pinmem.pin((1, 2.5)).tolist() == [1, 2.5]
+
+
 def test_a_threads_workspaces_are_its_own_and_end_with_it():
     def work():
         with pinmem.workspace("mine", size=4 * MIB):

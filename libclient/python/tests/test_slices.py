@@ -249,7 +249,7 @@ def test_cached_takes_a_tables_columns_in_any_order():
     ("built", "words"),
     [
         (np.ma.array([1, 2], mask=[False, True]), "mask"),
-        ((np.zeros(3, "f4"), np.arange(3)), "own name"),
+        ((np.zeros(3, "f4"), np.arange(3)), "one dtype"),
     ],
     ids=["masked", "features-and-labels"],
 )

@@ -135,6 +135,32 @@ def test_pin_keeps_the_structure_and_leaves_the_original_alone():
     assert (pinned["pair"].right[0][1], pinned["sample"].note) == ("x", "note")
 
 
+def test_pin_keeps_what_subclasses_add_and_enters_custom_batches():
+    class Tagged(list):
+        pass
+
+    class Record(tuple):
+        def __new__(cls, first, second=None):
+            return super().__new__(cls, (first, second))
+
+    class Custom:
+        def pin_memory(self):
+            raise AssertionError("this would use PyTorch's allocator")
+
+    tensor = torch.arange(3)
+    tagged, record, custom = Tagged([tensor]), Record(tensor, 2), Custom()
+    tagged.tag = record.tag = custom.tag = "kept"
+    custom.inputs = [tensor]
+    batch = [tagged, record, collections.deque([tensor], 5), tensor.max(0), custom]
+    pinned = pinmem.torch.pin(batch)
+
+    assert list(map(type, pinned)) == list(map(type, batch))
+    assert all(is_pinned(part[0].data_ptr()) for part in [*pinned[:4], pinned[4].inputs])
+    assert (pinned[0].tag, pinned[1].tag, pinned[4].tag) == ("kept", "kept", "kept")
+    assert (pinned[1][1], pinned[2].maxlen, pinned[3].indices) == (2, 5, 2)
+    assert all(part[0] is tensor for part in [*batch[:3], custom.inputs])
+
+
 class Rows(torch.utils.data.Dataset):
     def __init__(self, shared, bad_row=None):
         self.shared, self.bad_row = shared, bad_row
@@ -171,6 +197,20 @@ def test_prefetch_gives_a_loaders_batches_epoch_after_epoch(shared, method):
         assert kept[2]["name"] == ["row 8", "row 9"]
         assert all(is_pinned(batch["x"].data_ptr()) for batch in kept)
     assert producers() == []
+
+
+def test_a_new_pass_ends_an_unfinished_one_only_if_they_share_an_iterator(shared):
+    loader = DataLoader(Rows(shared), 1, num_workers=1, persistent_workers=True)
+    batches = pinmem.torch.prefetch(loader)
+    first = iter(batches)
+    next(first)
+    assert [batch["name"] for batch in batches] == [[f"row {row}"] for row in range(10)]
+    assert producers() == []
+    with pytest.raises(pinmem.InvalidError, match="later one"):
+        next(first)
+
+    numbers = pinmem.torch.prefetch(range(5))
+    assert list(zip(numbers, numbers, strict=True)) == [(n, n) for n in range(5)]
 
 
 def test_a_workers_exception_comes_after_the_good_batches(shared):
@@ -239,6 +279,33 @@ def test_a_batch_is_not_overwritten_while_a_copy_from_it_is_in_flight():
     assert len(set(addresses)) < len(addresses) == 30
 
 
+def test_the_default_fence_covers_the_stream_at_the_hand_over_and_that_at_the_end(monkeypatch):
+    class Stream:
+        def __init__(self):
+            self.copy = Copy()
+
+        def record_event(self):
+            return self.copy
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda i: i == 1, raising=False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda i: {1: current}[i])
+    monkeypatch.setattr(pinmem.torch._cuda, "has_gpu", lambda: False)
+    for slow in range(2):
+        streams = [Stream(), Stream()]
+        current = streams[0]
+        (batch,) = pinmem.torch.prefetch([torch.ones(1000)])
+        current = streams[1]
+        del batch
+        streams[1 - slow].copy.done.set()
+        pinmem.torch.empty(0)  # looks at the fences
+        assert pinmem.stats().process_bytes > 0
+        streams[slow].copy.done.set()
+        pinmem.torch.empty(0)
+        assert pinmem.stats().process_bytes == 0
+
+
 def test_a_dropped_tensor_waits_for_its_fence_and_a_refusal_waits_with_it():
     copy = Copy()
     pinmem.torch.empty(100 * MIB, torch.uint8, fence=lambda: copy)
@@ -270,6 +337,34 @@ def test_a_failed_fence_keeps_its_memory_and_exit_in_mid_loop_is_clean():
         kept = next(batches)
     """
     assert run_python(source) == "device lost True"
+
+
+def test_exit_after_ctrl_c_waits_for_the_loader():
+    # A thread that comes out of PyTorch after the interpreter has gone aborts the process.
+    source = """
+        import atexit, os, signal, sys, threading, time, torch, pinmem.torch
+
+        def waits_in(name):
+            frame = sys._current_frames()[threading.main_thread().ident]
+            while frame is not None and frame.f_code.co_name != name:
+                frame = frame.f_back
+            return frame is not None
+
+        def loader():
+            while not waits_in("take"):
+                time.sleep(0.001)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while not waits_in("_stop_at_exit"):
+                torch.ones(100).sum()
+            print("the loader finished")
+            yield torch.ones(1)
+
+        try:
+            list(pinmem.torch.prefetch(loader()))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_python(source).splitlines() == ["interrupted", "the loader finished"]
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 0, reason="no GPU")

@@ -17,7 +17,7 @@ from . import _cuda
 from ._tensors import Batch, Fence
 
 _T = TypeVar("_T")
-_EXIT_GRACE_SECONDS = 5
+_EXIT_GRACE_SECONDS = 60
 
 
 class _Producer:
@@ -75,20 +75,26 @@ class _Producer:
         return data
 
     def stop(self, patience: float | None) -> None:
-        atexit.unregister(self._stop_at_exit)
         self._stopping = True
         self._credits.put(None)
         # The loader may be iterated again at once, so the thread has to be out of it.
         if self._thread is not threading.current_thread():
             self._thread.join(patience)
+        if not self._thread.is_alive():
+            atexit.unregister(self._stop_at_exit)
         with contextlib.suppress(queue.Empty):
             while True:
                 self._results.get_nowait()
+        self._results.put(invalid("this pass over the loader was ended by a later one, or by exit"))
         _fences.collect()
         self._heap.close()
 
     def _stop_at_exit(self) -> None:
         self.stop(_EXIT_GRACE_SECONDS)
+
+
+def _has_one_iterator(loader: Iterable[Any]) -> bool:
+    return isinstance(loader, Iterator) or bool(getattr(loader, "persistent_workers", False))
 
 
 class Prefetcher(Generic[_T]):
@@ -100,6 +106,7 @@ class Prefetcher(Generic[_T]):
         self.loader = loader
         self._depth = depth
         self._fence = fence
+        self._latest: _Producer | None = None
 
     def __len__(self) -> int:
         if not isinstance(self.loader, Sized):
@@ -107,8 +114,10 @@ class Prefetcher(Generic[_T]):
         return len(self.loader)
 
     def __iter__(self) -> Generator[_T, None, None]:
+        if self._latest is not None and _has_one_iterator(self.loader):
+            self._latest.stop(None)
         # iter() on this thread: a DataLoader forks its workers and draws its seed there.
-        producer = _Producer(iter(self.loader), self._depth, self._fence)
+        producer = self._latest = _Producer(iter(self.loader), self._depth, self._fence)
         patience = None
         try:
             while True:
@@ -121,6 +130,9 @@ class Prefetcher(Generic[_T]):
         finally:
             if not sys.is_finalizing():
                 producer.stop(patience)
+            # An interrupted one may still be inside the loader, and the next pass waits for it.
+            if self._latest is producer and patience is None:
+                self._latest = None
 
 
 def prefetch(loader: Iterable[_T], depth: int = 2, *, fence: Fence | None = None) -> Prefetcher[_T]:

@@ -1,6 +1,7 @@
 """Makes tensors whose memory is fenced when they go, and walks through batches."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import math
@@ -85,6 +86,11 @@ class Batch:
                 if hasattr(data, field.name):
                     object.__setattr__(clone, field.name, self.pin(getattr(data, field.name)))
             return clone
+        # PyTorch's mark of a custom batch. Its method would pin with PyTorch's own allocator.
+        if hasattr(type(data), "pin_memory") and hasattr(data, "__dict__"):
+            clone = copy.copy(data)
+            vars(clone).update(self.pin(vars(data)))
+            return clone
         return data
 
 
@@ -104,8 +110,17 @@ def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
 def _like_sequence(model: Any, items: list[Any]) -> Any:
     if all(new is old for new, old in zip(items, model, strict=True)):
         return model
-    if hasattr(model, "_make"):
-        return model._make(items)
+    if isinstance(model, list | collections.deque | collections.UserList):
+        clone = copy.copy(model)
+        for index, item in enumerate(items):
+            clone[index] = item
+        return clone
+    # This passes over a subclass's own constructor. Tuples that are written in C refuse it.
+    with contextlib.suppress(TypeError):
+        record = tuple.__new__(type(model), items)
+        if hasattr(model, "__dict__"):
+            vars(record).update(vars(model))
+        return record
     try:
         return type(model)(items)
     except TypeError:
@@ -134,6 +149,7 @@ def empty(
 def pin(data: _T, *, fence: Fence | None = None) -> _T:
     """A pinned copy of a tensor, or of each tensor in mappings, sequences and dataclasses.
 
+    So too for the attributes of an object that has a pin_memory() method, which is not called.
     Anything else stays as it is, as do sparse and quantized tensors and those on a device.
     """
     return cast(_T, _deliver(lambda batch: batch.pin(data), fence))
