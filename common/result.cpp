@@ -10,4 +10,8 @@ std::string errno_text(int code) {
     return strerror_r(code, buffer.data(), buffer.size());
 }
 
+bool is_out_of_resources(int code) {
+    return code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
+}
+
 }  // namespace pinmem

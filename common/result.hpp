@@ -56,6 +56,9 @@ template <typename... Parts>
 // strerror, safe on any thread.
 std::string errno_text(int code);
 
+// The process or the machine is short of memory or fds, which says nothing of what it asked for.
+bool is_out_of_resources(int code);
+
 // "PARTS: strerror(code)". Pass errno itself, with parts that cannot change it.
 template <typename... Parts>
 [[gnu::cold, gnu::noinline]] Error system_error(int code, const Parts&... parts) {

@@ -63,6 +63,7 @@ struct ClientView {
     uint32_t connections = 0;
     uint32_t slices = 0;
     uint32_t waiting = 0;
+    uint64_t waiting_bytes = 0;
     uint64_t limit = 0;
     uint64_t used = 0;
     uint64_t peak = 0;
@@ -110,6 +111,7 @@ struct Summary {
     std::string ledger_fault;  // empty while the ledger is being written
     bool cuda_enabled = true;
     uint64_t fd_store_limit = 0;  // 0: there is no fd store
+    bool fd_store_limit_assumed = false;
     uint64_t stored_extents = 0;
     uint64_t unstored_extents = 0;  // over the limit, so a restart would not bring them back
     uint64_t connections = 0;

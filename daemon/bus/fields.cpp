@@ -93,6 +93,7 @@ const Fields<admin::Summary>& fields() {
         field("LedgerFault", &View::ledger_fault),
         field("CudaEnabled", &View::cuda_enabled),
         field("FdStoreLimit", &View::fd_store_limit),
+        field("FdStoreLimitAssumed", &View::fd_store_limit_assumed),
         field("StoredExtents", &View::stored_extents),
         field("UnstoredExtents", &View::unstored_extents),
         field("Connections", &View::connections),
@@ -155,6 +156,7 @@ const Fields<admin::ClientView>& fields() {
         field("Connections", &View::connections),
         field("Slices", &View::slices),
         field("WaitingRequests", &View::waiting),
+        field("WaitingBytes", &View::waiting_bytes),
     }));
     return kTable;
 }

@@ -251,7 +251,7 @@ Refusal Broker::no_space(const Route& route, bool ever) const {
         message += concat(", of which ", format_size(leased), " is leased");
         if (missing > 0) message += concat(", ", format_size(missing), " is missing");
         if (claimed > 0) message += concat(", ", format_size(claimed), " is for earlier waiters");
-        message += " (release memory, wait with a timeout, or see pinmemctl list)";
+        message += " (release memory, wait with a timeout, or see pinmemctl list clients)";
     }
     return {{ENOSPC, std::move(message)}, nullptr, route.bytes, leased, size};
 }

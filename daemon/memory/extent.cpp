@@ -11,6 +11,8 @@
 #include <bit>
 #include <cerrno>
 
+#include "common/address_space.hpp"
+
 namespace pinmem::memory {
 namespace {
 
@@ -105,15 +107,11 @@ Status Extent::map(uint64_t bytes) {
     // The kernel aligns only hugetlb by itself, and only to a page.
     const bool shared = material_.shares_tables(bytes);
     const uint64_t slack = material_.is_hugetlb() && !shared ? 0 : material_.alignment(bytes);
-    char* at = nullptr;
+    void* at = nullptr;
     if (slack > 0) {
-        void* room = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (room == MAP_FAILED) return system_error(errno, "cannot find room for an extent");
-        const auto address = reinterpret_cast<uintptr_t>(room);
-        const uint64_t head = round_up(address, slack) - address;
-        at = static_cast<char*>(room) + head;
-        if (head > 0) munmap(room, head);
-        munmap(at + bytes, slack - head);
+        const auto room = reserve_aligned(bytes, slack);
+        if (!room) return room.error();
+        at = *room;
     }
     void* base =
         mmap(at, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | (slack > 0 ? MAP_FIXED : 0), fd(), 0);

@@ -95,6 +95,7 @@ uint64_t unclaimed_hugepages(uint64_t page_size, int node, uint64_t reserved_her
 
 KernelPools::KernelPools(std::string path) : path_(std::move(path)) {
     const auto text = read_file(path_);
+    if (!text && is_out_of_resources(text.error().code)) loaded_ = text.error();
     if (!text) return;
     std::istringstream words(*text);
     std::string format;
@@ -226,6 +227,7 @@ bool KernelPools::trim() {
 }
 
 Status KernelPools::release_all() {
+    if (!loaded_) return loaded_;
     const std::lock_guard lock(mutex_);
     Status result;
     for (const auto& [key, entry] : entries_) {

@@ -23,6 +23,8 @@ class KernelPools {
 public:
     // Reads the record at `path`, if there is one from this boot.
     explicit KernelPools(std::string path);
+    // A failure if resources were too short to read the record, which must then stay as it is.
+    const Status& loaded() const { return loaded_; }
 
     // Enters `pages` as part of a pool, and grows the kernel's pool until `lacking` more are free.
     // It allocates no more than the pools' size in all, so nr_hugepages cannot creep. May fall
@@ -59,6 +61,7 @@ private:
     Status save() const;
 
     std::string path_;
+    Status loaded_;
     mutable std::mutex mutex_;
     std::map<Key, Entry> entries_;
 };

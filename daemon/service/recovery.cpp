@@ -34,8 +34,8 @@ state::ExtentRecord guess_record(const memory::Extent& extent) {
 
 class Recovery {
 public:
-    Recovery(Site& site, Warehouse& warehouse)
-        : site_(site), warehouse_(warehouse), snapshot_(state::read_ledger(site.paths.ledger())) {}
+    Recovery(Site& site, Warehouse& warehouse, state::Snapshot snapshot)
+        : site_(site), warehouse_(warehouse), snapshot_(std::move(snapshot)) {}
 
     void restore_overrides();
     void sort_out(std::vector<state::StoredFd> stored);
@@ -281,7 +281,10 @@ void Recovery::enter_all() {
 
 Status recover(Site& site, Warehouse& warehouse, Reaper& reaper,
                std::vector<state::StoredFd> stored) {
-    Recovery recovery(site, warehouse);
+    if (!site.kernel.loaded()) return site.kernel.loaded();
+    auto snapshot = state::read_ledger(site.paths.ledger());
+    if (!snapshot) return snapshot.error();
+    Recovery recovery(site, warehouse, std::move(*snapshot));
     recovery.restore_overrides();
     if (site.cuda_enabled) {
         auto attempt = Cuda::attempt(site.config.pools);

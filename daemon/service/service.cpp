@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "common/files.hpp"
+#include "daemon/boot.hpp"
 #include "daemon/bus/bus.hpp"
 #include "daemon/serve/endpoint.hpp"
 #include "daemon/serve/loop.hpp"
@@ -74,6 +75,7 @@ Status serve_clients(serve::Loop& loop, Site& site, Warehouse& warehouse, Reaper
     site.pacer.stop();
     site.workers.stop();
     loop.drop_posted();
+    site.ledger.retry();
     return {};
 }
 
@@ -127,6 +129,7 @@ void prepare_process() {
 }
 
 Status run(const Options& options, state::Inheritance inheritance) {
+    if (!read_boot_id()) return read_boot_id().error();
     auto config = config::load(options.config_path, this_machine());
     if (!config) return config.error();
     log::set_level(static_cast<log::Level>(config->log_level));
@@ -156,6 +159,7 @@ Status run(const Options& options, state::Inheritance inheritance) {
 Status release_hugepages(const Options& options) {
     const Paths paths{.socket = options.socket_path};
     if (access(paths.hugepages().c_str(), F_OK) < 0 && errno == ENOENT) return {};
+    if (!read_boot_id()) return read_boot_id().error();
     const auto lock = serve::lock_socket(paths.socket);
     if (!lock) return lock.error();
     return give_back(paths);

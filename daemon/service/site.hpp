@@ -32,7 +32,7 @@ struct Depot {
 };
 
 struct Site {
-    Site(Reactor& loop, Paths where, config::Config file, uint32_t store_limit)
+    Site(Reactor& loop, Paths where, config::Config file, state::StoreLimit store_limit)
         : reactor(loop),
           paths(std::move(where)),
           config(std::move(file)),

@@ -95,8 +95,8 @@ void Stocker::build(core::PoolId pool, uint64_t bytes, std::optional<core::Calle
     NodeLanes& lanes = site_.workers.on(node);
     if (!ordered_by) ++filling_[node];
 
-    auto work = [this, bytes, paced = !ordered_by, supply = depot.supply,
-                 pinner = site_.cuda.pinner_for(depot.config.cuda),
+    auto work = [this, bytes, paced = !ordered_by, stores = !warehouse_.has_unstored(),
+                 supply = depot.supply, pinner = site_.cuda.pinner_for(depot.config.cuda),
                  must_pin = depot.config.cuda == config::CudaMode::kOn]() -> Result<Made> {
         auto goods = make_goods(*supply, bytes, [&] { return !paced || site_.pacer.step(); });
         if (!goods) return goods.error();
@@ -110,7 +110,7 @@ void Stocker::build(core::PoolId pool, uint64_t bytes, std::optional<core::Calle
                 made.unregistered = status.error().message;
             }
         }
-        made.goods.slot = site_.store.add(made.goods.extent->fd());
+        if (stores) made.goods.slot = site_.store.add(made.goods.extent->fd());
         return made;
     };
     (ordered_by ? lanes.urgent : lanes.fill)
@@ -139,6 +139,11 @@ void Stocker::built(core::PoolId pool, uint64_t bytes, Result<Made> made) {
         log::warning(
             "pool {} is not locked and can be swapped out (raise LimitMEMLOCK, or ulimit -l)",
             books.name());
+    }
+    if (const auto& record = made->goods.record; record.backing != record.pool_backing) {
+        throttle_.warning(concat("pool ", books.name(),
+                                 ": the kernel gave no transparent hugepages for ",
+                                 format_size(bytes), ", which has small pages instead"));
     }
     site_.tally.counters.zeroed_bytes += bytes;
     books.built(warehouse_.add(pool, std::move(made->goods)), bytes);

@@ -9,6 +9,12 @@ std::string source_name(core::RuleSource source) {
     return source == core::RuleSource::kFile ? "file" : "runtime";
 }
 
+std::string fallback_of(const Depot& depot, uint64_t degraded_bytes) {
+    if (degraded_bytes == 0) return depot.fallback;
+    return concat(depot.fallback, depot.fallback.empty() ? "" : "; ", format_size(degraded_bytes),
+                  " has small pages, since the kernel gave no transparent hugepages for it");
+}
+
 }  // namespace
 
 admin::Summary Control::summary() const {
@@ -21,6 +27,7 @@ admin::Summary Control::summary() const {
     summary.ledger_fault = printable(site_.ledger.fault());
     summary.cuda_enabled = site_.cuda_enabled;
     summary.fd_store_limit = site_.store.limit();
+    summary.fd_store_limit_assumed = site_.store.limit_is_assumed();
     if (summary.fd_store_limit > 0) {
         std::tie(summary.stored_extents, summary.unstored_extents) = warehouse_.count_stored();
     }
@@ -46,7 +53,7 @@ std::vector<admin::PoolView> Control::pools() const {
              .node = pool.node(),
              .page_size = material.page_size(),
              .backing = std::string(backing_name(material.backing)),
-             .fallback = printable(depot.fallback),
+             .fallback = printable(fallback_of(depot, totals.degraded_bytes)),
              .bytes = bytes_of(pool),
              .target_bytes = pool.target(),
              .stock_extents = pool.stock_extents(),
@@ -95,8 +102,11 @@ std::vector<admin::ClientView> Control::clients() const {
         return entry->second;
     };
     desk_.server().for_each_owner([&](const core::Owner& owner) { ++view_of(owner).connections; });
-    site_.books.for_each_waiter(
-        [&](const core::Request& waiter) { ++view_of(*waiter.owner).waiting; });
+    site_.books.for_each_waiter([&](const core::Request& waiter) {
+        admin::ClientView& view = view_of(*waiter.owner);
+        ++view.waiting;
+        view.waiting_bytes += waiter.bytes;
+    });
     for (const auto& [id, lease] : site_.books.broker.leases()) {
         if (lease.owner && !lease.naming) ++view_of(*lease.owner).slices;
     }

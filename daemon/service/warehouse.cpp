@@ -1,5 +1,7 @@
 #include "daemon/service/warehouse.hpp"
 
+#include <fcntl.h>
+
 namespace pinmem::service {
 
 core::ExtentId Warehouse::add(core::PoolId pool, Goods goods, uint64_t leased_bytes) {
@@ -12,8 +14,10 @@ core::ExtentId Warehouse::add(core::PoolId pool, Goods goods, uint64_t leased_by
     item.goods = std::move(goods);
     // The CUDA settings may have changed while it was being made.
     if (!item.goods.pinner && wanted_pinner(item)) to_pin_.push_back(id);
+    if (item.goods.extent && !item.goods.slot && site_.store.limit() > 0) unstored_.insert(id);
     advance(id);
     pin_next();
+    store_next();
     return id;
 }
 
@@ -50,6 +54,7 @@ void Warehouse::discard(const std::vector<core::Piece>& pieces, Done discarded) 
         Item& item = items_.at(piece.extent);
         item.state = State::kDiscarded;
         item.discarding = discarding;
+        unstored_.erase(piece.extent);
         item.goods.description.reset();
         advance(piece.extent);
     }
@@ -150,9 +155,7 @@ void Warehouse::destroy(core::ExtentId id, Item& item) {
             if (!status) throttle_.warning(status.error().message);
             site_.pool(gone.pool).returned(bytes, reserved);
             site_.ledger.erase_extent(id);
-            if (const auto slot = gone.goods.slot) {
-                site_.workers.notify.submit([this, slot] { site_.store.remove(*slot); });
-            }
+            if (gone.goods.slot) unstore(*gone.goods.slot);
             auto discarding = std::move(gone.discarding);
             items_.erase(id);
             count_down(discarding, status);
@@ -196,12 +199,43 @@ void Warehouse::pin_next() {
     }
 }
 
+void Warehouse::unstore(state::Slot slot) {
+    site_.workers.notify.run(
+        [this, slot] {
+            site_.store.remove(slot);
+            return true;
+        },
+        [this](bool) { store_next(); });
+}
+
+// Leases go first, since stock can be made again. The job has an fd of its own, so that a slow
+// systemd holds up neither a grant nor a reclaim.
+void Warehouse::store_next() {
+    if (storing_ || unstored_.empty() || !site_.store.has_room()) return;
+    const auto leased = std::ranges::find_if(
+        unstored_, [this](core::ExtentId id) { return items_.at(id).state == State::kLeased; });
+    const core::ExtentId id = leased != unstored_.end() ? *leased : *unstored_.begin();
+    auto copy = std::make_shared<Fd>(fcntl(goods(id).extent->fd(), F_DUPFD_CLOEXEC, 0));
+    if (!*copy) return;
+    storing_ = true;
+    site_.workers.notify.run([this, copy] { return site_.store.add(Fd(std::move(*copy)).get()); },
+                             [this, id](std::optional<state::Slot> slot) {
+                                 storing_ = false;
+                                 if (!slot) return;  // until the next extent comes or goes
+                                 if (unstored_.erase(id) == 0) return unstore(*slot);
+                                 items_.at(id).goods.slot = slot;
+                                 store_next();
+                             });
+}
+
 Warehouse::Totals Warehouse::totals(core::PoolId pool) const {
     Totals totals;
     for (const auto& [id, item] : items_) {
         if (item.pool != pool) continue;
         if (item.goods.pinner) totals.registered_bytes += item.bytes;
         if (item.state == State::kStock && !item.goods.extent->locked()) ++totals.unlocked_extents;
+        const state::ExtentRecord& record = item.goods.record;
+        if (record.backing != record.pool_backing) totals.degraded_bytes += item.bytes;
     }
     return totals;
 }

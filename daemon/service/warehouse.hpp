@@ -4,6 +4,7 @@
 // when that ends the next one that is due begins, so a trim, a CUDA call and a reclaim never cross.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "daemon/service/site.hpp"
@@ -26,6 +27,7 @@ public:
     struct Totals {
         uint64_t registered_bytes = 0;
         uint64_t unlocked_extents = 0;
+        uint64_t degraded_bytes = 0;  // of a lesser backing than the pool's
     };
 
     explicit Warehouse(Site& site) : site_(site) {}
@@ -47,6 +49,8 @@ public:
     Totals totals(core::PoolId pool) const;
     // How many extents are in the fd store, and how many are not.
     std::pair<uint64_t, uint64_t> count_stored() const;
+    // While extents wait for room in the fd store, a new one must not take it.
+    bool has_unstored() const { return !unstored_.empty(); }
 
 private:
     enum class State : uint8_t { kStock, kLeased, kDiscarded };
@@ -78,6 +82,8 @@ private:
     void return_tail(core::ExtentId id, Item& item);
     void destroy(core::ExtentId id, Item& item);
     void pin_next();
+    void store_next();
+    void unstore(state::Slot slot);
     Pinner wanted_pinner(const Item& item) const;
     NodeLanes& lanes(const Item& item) { return site_.workers.on(item.goods.record.node); }
 
@@ -86,6 +92,8 @@ private:
     core::ExtentId next_id_ = 1;
     std::vector<core::ExtentId> to_pin_;
     bool pinning_ = false;
+    std::set<core::ExtentId> unstored_;
+    bool storing_ = false;
     log::Throttle throttle_;
 };
 

@@ -35,14 +35,14 @@ Result<uint32_t> ask_systemd_for_limit() {
     return limit;
 }
 
-uint32_t configured_limit() {
+StoreLimit configured_limit() {
     if (const char* text = secure_getenv("FDSTORE"))
-        return parse_number<uint32_t>(text).value_or(0);
+        return {parse_number<uint32_t>(text).value_or(0)};
     const auto limit = ask_systemd_for_limit();
-    if (limit) return *limit;
+    if (limit) return {*limit};
     log::warning("cannot learn FileDescriptorStoreMax ({}); assuming {}", limit.error().message,
                  kMostSlots);
-    return kMostSlots;
+    return {kMostSlots, true};
 }
 
 }  // namespace
@@ -64,9 +64,10 @@ Inheritance take_inheritance() {
     return inheritance;
 }
 
-uint32_t find_store_limit() {
-    if (secure_getenv("NOTIFY_SOCKET") == nullptr) return 0;
-    uint32_t limit = std::min(configured_limit(), kMostSlots);
+StoreLimit find_store_limit() {
+    if (secure_getenv("NOTIFY_SOCKET") == nullptr) return {};
+    const StoreLimit configured = configured_limit();
+    uint32_t limit = std::min(configured.slots, kMostSlots);
     if (limit == 0) {
         log::warning("FileDescriptorStoreMax is 0, so a restart loses the stock and named slices");
     }
@@ -77,10 +78,16 @@ uint32_t find_store_limit() {
         log::warning("LimitNOFILE is {}, which leaves room for only {} extents in the fd store",
                      files.rlim_cur, limit);
     }
-    return limit;
+    return {limit, configured.assumed};
 }
 
-FdStore::FdStore(uint32_t limit) : limit_(limit), taken_(kMostSlots) {}
+FdStore::FdStore(StoreLimit limit)
+    : limit_(limit.slots), assumed_(limit.assumed), taken_(kMostSlots) {}
+
+bool FdStore::has_room() {
+    const std::lock_guard lock(mutex_);
+    return count_ < limit_;
+}
 
 std::optional<Slot> FdStore::inherit(const std::string& name) {
     const std::lock_guard lock(mutex_);
@@ -100,8 +107,10 @@ std::optional<Slot> FdStore::add(int fd) {
         if (!std::exchange(warned_, true)) {
             log::warning(
                 "the fd store is full at {} extents: a restart will lose further stock and named "
-                "slices, and cannot revoke further leases (raise FileDescriptorStoreMax, up to {})",
-                limit_, kMostSlots);
+                "slices, and cannot revoke further leases ({})",
+                limit_,
+                limit_ < kMostSlots ? concat("raise FileDescriptorStoreMax, up to ", kMostSlots)
+                                    : "use fewer and larger slices, or lower [limits] extents");
         }
         return std::nullopt;
     }

@@ -31,14 +31,20 @@ struct Inheritance {
 };
 Inheritance take_inheritance();
 
-// FileDescriptorStoreMax, as far as the names allow; 0 outside systemd. May ask the bus and block.
-uint32_t find_store_limit();
+struct StoreLimit {
+    uint32_t slots = 0;    // FileDescriptorStoreMax, as far as the names allow; 0 outside systemd
+    bool assumed = false;  // systemd did not tell, so it may drop extents that count as stored
+};
+// May ask the bus and block.
+StoreLimit find_store_limit();
 
 class FdStore {
 public:
-    explicit FdStore(uint32_t limit);
+    explicit FdStore(StoreLimit limit);
 
     uint32_t limit() const { return limit_; }
+    bool limit_is_assumed() const { return assumed_; }
+    bool has_room();
     // Takes over an fd that came back from the store under `name`.
     std::optional<Slot> inherit(const std::string& name);
     // Nothing if there is no store, or if it is full, which is logged.
@@ -48,6 +54,7 @@ public:
 
 private:
     const uint32_t limit_;
+    const bool assumed_;
     std::mutex mutex_;
     std::vector<bool> taken_;
     uint32_t count_ = 0;

@@ -44,9 +44,10 @@ LeaseRecord record_of(const core::Lease& lease) {
 
 }  // namespace
 
-Snapshot read_ledger(const std::string& path) {
+Result<Snapshot> read_ledger(const std::string& path) {
     const auto file = read_file(path, 4 * kGiB);
-    if (!file && file.error().code == ENOENT) return {};
+    if (!file && file.error().code == ENOENT) return Snapshot{};
+    if (!file && is_out_of_resources(file.error().code)) return file.error();
     auto snapshot = file ? parse_ledger(*file) : Result<Snapshot>(file.error());
     if (snapshot) return snapshot->head.boot == boot_id() ? std::move(*snapshot) : Snapshot{};
 
@@ -57,7 +58,7 @@ Snapshot read_ledger(const std::string& path) {
         "clients keep their memory uncharged, and names and run-time settings are lost{}",
         path, snapshot.error().code == ENOTSUP ? "from a newer pinmemd" : "damaged",
         snapshot.error().message, kept ? concat(" (the file is kept as ", rejected, ")") : "");
-    return {};
+    return Snapshot{};
 }
 
 core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& accounts) {
@@ -83,12 +84,15 @@ core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& a
 }
 
 Ledger::Ledger(Reactor& reactor, std::string path)
-    : journal_(std::move(path)), head_{boot_id()}, retry_(reactor, [this] {
-          note(journal_.rewrite());
-          if (!journal_.is_open()) return;
-          fault_.clear();
-          log::info("the ledger is being written again");
-      }) {}
+    : journal_(std::move(path)), head_{boot_id()}, retry_(reactor, [this] { retry(); }) {}
+
+void Ledger::retry() {
+    if (fault_.empty()) return;
+    note(journal_.rewrite());
+    if (!journal_.is_open()) return;
+    fault_.clear();
+    log::info("the ledger is being written again");
+}
 
 template <typename Record>
 void Ledger::put(uint64_t id, const Record& record) {

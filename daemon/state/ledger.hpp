@@ -11,8 +11,8 @@
 namespace pinmem::state {
 
 // What the last daemon left, or an empty snapshot. It logs why a file is not trusted, and keeps
-// such a file as PATH.rejected.
-Snapshot read_ledger(const std::string& path);
+// such a file as PATH.rejected. It fails if it lacks the resources to read one that may be sound.
+Result<Snapshot> read_ledger(const std::string& path);
 
 // A lease without its pieces. `accounts` gives it its owner.
 core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& accounts);
@@ -25,6 +25,8 @@ public:
     void start(uint64_t next_lease);
     // Why the file is not being written, or nothing.
     const std::string& fault() const { return fault_; }
+    // Tries now to write it again, if there is a fault.
+    void retry();
 
     void put_extent(core::ExtentId id, const ExtentRecord& record);
     void erase_extent(core::ExtentId id);

@@ -48,10 +48,6 @@ bool may_be_restarting(int code) {
     return code == ENOENT || code == ECONNREFUSED || code == ECONNRESET || code == EAGAIN;
 }
 
-bool is_own_fault(int code) {
-    return code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
-}
-
 Result<Reply> unwrap_failure(Result<Reply> reply) {
     if (!reply || reply->type != protocol::Type::kFailure) return reply;
     const auto failure = protocol::decode<protocol::Failure>(reply->frame());
@@ -114,7 +110,7 @@ Result<Reply> Session::exchange(Request& request) {
         const bool expected_back = first_contact ? cause.code != ENOENT || !first_failure
                                                  : !(has_fallback_ && daemon_absent_);
         if (!may_be_restarting(cause.code) || !expected_back || now >= give_up) {
-            daemon_absent_ = request.unanswered = !is_own_fault(cause.code);
+            daemon_absent_ = request.unanswered = !is_out_of_resources(cause.code);
             return no_daemon(cause);
         }
         if (now >= deadline) {
@@ -204,7 +200,7 @@ void Session::release(uint64_t lease) {
 Error Session::no_daemon(const Error& cause) const {
     const std::string what =
         concat("cannot reach pinmemd at ", printable(path_), ": ", cause.message);
-    if (is_own_fault(cause.code)) return {cause.code, what};
+    if (is_out_of_resources(cause.code)) return {cause.code, what};
     if (cause.code == EACCES || cause.code == EPERM) {
         return fail(cause.code, what, " (check the modes of the socket and its directory)");
     }

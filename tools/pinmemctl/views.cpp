@@ -87,6 +87,11 @@ std::string quotas_view(const std::vector<Value>& accounts) {
 }
 
 std::string clients_view(const Value& clients) {
+    const auto waits = [](const Value& client) {
+        const std::string count = digits(client["waiting_requests"]);
+        const Value& bytes = client["waiting_bytes"];
+        return bytes.number() == 0 ? count : concat(count, " (", size(bytes), ")");
+    };
     std::vector<Value> sorted = clients.items();
     std::ranges::stable_sort(sorted, std::greater<>(),
                              [](const Value& client) { return client["used_bytes"].number(); });
@@ -95,8 +100,8 @@ std::string clients_view(const Value& clients) {
     for (const Value& client : sorted) {
         table.add({digits(client["pid"]), client["user"].text(), size(client["used_bytes"]),
                    size(client["peak_bytes"]), size(client["limit_bytes"]),
-                   digits(client["slices"]), digits(client["waiting_requests"]),
-                   digits(client["refusals"]), client["command"].text(), client["cgroup"].text()});
+                   digits(client["slices"]), waits(client), digits(client["refusals"]),
+                   client["command"].text(), client["cgroup"].text()});
     }
     return table.render("No clients.");
 }
