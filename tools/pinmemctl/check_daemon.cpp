@@ -111,17 +111,29 @@ Finding check_restart(const Value& summary) {
     const std::string detail = concat("the fd store holds ", summary["stored_extents"].number(),
                                       " of ", limit, " extents");
     const uint64_t unstored = summary["unstored_extents"].number();
-    if (unstored == 0) return {kOk, "restart", detail};
-    return {kWarning, "restart", concat(detail, ", and ", unstored, " do not fit"),
-            "raise FileDescriptorStoreMax= and LimitNOFILE= for pinmemd"};
+    if (unstored > 0) {
+        return {kWarning, "restart", concat(detail, ", and ", unstored, " do not fit"),
+                "use fewer and larger slices, or lower [limits] extents; below 16384, raise "
+                "FileDescriptorStoreMax= and LimitNOFILE= for pinmemd"};
+    }
+    if (!summary["fd_store_limit_assumed"].flag()) return {kOk, "restart", detail};
+    return {kWarning, "restart", detail + ", but systemd did not confirm that limit",
+            "compare with `systemctl show -p FileDescriptorStoreMax pinmemd`, or restart pinmemd "
+            "while the bus is up"};
 }
 
 void check_quotas(const Value& accounts, Findings& findings) {
     for (const Value& account : accounts.items()) {
         const uint64_t used = account["used_bytes"].number();
         const uint64_t limit = account["limit_bytes"].number();
-        if (used <= limit) continue;
         const std::string who = concat(account["kind"].text(), " ", account["name"].text());
+        if (allows_no_page(limit)) {
+            findings.push_back({kWarning, "quotas",
+                                concat("the limit of ", who, " is ", format_size(limit),
+                                       ", which is less than a page and allows nothing"),
+                                R"(a plain number is bytes: give a unit, as in "16G")"});
+        }
+        if (used <= limit) continue;
         findings.push_back(
             {kWarning, "quotas",
              concat(who, " holds ", format_size(used), ", over its limit of ", format_size(limit)),

@@ -20,6 +20,8 @@ using Findings = std::vector<Finding>;
 
 // `summary` is the Manager's, with its pools and quotas.
 void check_daemon(Manager& manager, const Value& summary, Findings& findings);
+// What can be told of hugepages and io_uring without the daemon.
+void check_machine(Findings& findings);
 void check_hand_out(const Client& client, Findings& findings);
 void check_gpu(const Client& client, Findings& findings);
 

@@ -1,5 +1,6 @@
 // The commands for root. Kinds, names and sizes go to the daemon as typed, so that they mean here
 // exactly what they mean in its configuration.
+#include "common/amount.hpp"
 #include "common/size.hpp"
 #include "tools/pinmemctl/manager.hpp"
 #include "tools/pinmemctl/table.hpp"
@@ -21,13 +22,13 @@ Status set_quota(const Invocation& invocation) {
     const std::string kind = invocation.text("KIND");
     const std::string name = invocation.text("NAME");
     const std::string size = invocation.text("SIZE");
-    // A forgotten unit locks the account out.
-    const uint64_t bytes = parse_number<uint64_t>(size).value_or(0);
-    const bool tiny = bytes > 0 && bytes < 2 * kMiB;
+    const Result<Amount> limit = parse_amount(size);
+    const bool tiny = limit && !limit->share && allows_no_page(limit->value);
     return command(invocation, "SetQuotaText", {kind, name, size},
                    {{"kind", kind}, {"name", name}, {"limit", size}},
-                   concat("The quota of ", kind, " ", name, " is now ", size,
-                          tiny ? " bytes, which is less than a page and allows nothing." : "."));
+                   concat("The quota of ", kind, " ", name, " is now ",
+                          tiny ? format_size(limit->value) : size,
+                          tiny ? ", which is less than a page and allows nothing." : "."));
 }
 
 Status unset_quota(const Invocation& invocation) {

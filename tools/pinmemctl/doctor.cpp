@@ -88,7 +88,8 @@ Status doctor(const Invocation& invocation) {
         }
     } else {
         findings.push_back(from_error(kFault, "bus", summary.error().message, start));
-        for (const char* check : {"hugepages", "limits", "io_uring", "restart"}) {
+        check_machine(findings);
+        for (const char* check : {"limits", "restart"}) {
             findings.push_back({kSkipped, check, "needs the bus"});
         }
     }
@@ -99,11 +100,14 @@ Status doctor(const Invocation& invocation) {
         check_gpu(*client, findings);
     } else {
         findings.push_back(from_error(kFault, "socket", client.error().message, start));
-        if (!served.empty() && ::access(served.c_str(), F_OK) < 0) {
+        if (served.empty()) {
+            findings.back().remedy +=
+                "; if it does not start, see `pinmemd --check-config` and `journalctl -u pinmemd`";
+        } else if (::access(served.c_str(), F_OK) < 0) {
             findings.back().remedy =
                 concat("pinmemd runs, but its socket ", served,
                        " is not visible here: mount its folder, or restart pinmemd if it is gone");
-        } else if (!served.empty() && served != own_socket()) {
+        } else if (served != own_socket()) {
             findings.back().remedy = "pinmemd serves another socket: set PINMEM_SOCKET=" + served;
         }
         for (const char* check : {"hand-out", "gpu"}) {

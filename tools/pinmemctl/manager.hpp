@@ -4,6 +4,7 @@
 #include <memory>
 #include <variant>
 
+#include "common/size.hpp"
 #include "tools/pinmemctl/command.hpp"
 
 struct sd_bus;
@@ -39,5 +40,10 @@ private:
     std::chrono::milliseconds timeout_;
     std::shared_ptr<sd_bus> bus_;
 };
+
+// Whether a quota locks its account out without saying so, as one with a forgotten unit does.
+constexpr bool allows_no_page(uint64_t limit) {
+    return limit > 0 && limit < 2 * kMiB;
+}
 
 }  // namespace pinmem::ctl

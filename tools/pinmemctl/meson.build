@@ -2,6 +2,7 @@ pinmemctl_sources = files(
   'bench.cpp',
   'check_client.cpp',
   'check_daemon.cpp',
+  'check_machine.cpp',
   'config.cpp',
   'control.cpp',
   'doctor.cpp',
