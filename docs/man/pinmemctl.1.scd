@@ -71,8 +71,10 @@ are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is second
 	long-term pin. On a GPU it also times copies. The default sizes are 2M, 64M
 	and 1G, but at most half of what the pools and your quotas have left. _SIZE_
 	cannot be a share. Each method runs for _TIME_ at each size (default: 500ms);
-	one that your limits forbid is skipped. *--churn* also acquires and releases
-	without a pause, which uses up the stock and so slows other clients.
+	one that your limits forbid, or that fails, is skipped. It says if the pools
+	were still refilling in some turns. *--churn* ends with acquiring and releasing
+	without a pause, for _TIME_ and at least three times 1 GiB (or the pools' size)
+	at each size. That uses up the stock, and so slows other clients.
 
 ## Changing, as root
 

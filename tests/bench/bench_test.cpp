@@ -1,10 +1,14 @@
 // The race's own checks, and `pinmemctl bench`. Nothing here judges a speed.
+#include <sys/syscall.h>
+
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <climits>
 
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "tests/integration/injector.hpp"
 #include "tests/support/drivers/control.hpp"
 #include "tests/support/testing.hpp"
 #include "tools/pinmemctl/bench/contenders.hpp"
@@ -119,6 +123,41 @@ TEST_F(PinmemctlBench, PrintsATableWithChurnOnRequest) {
     for (const char* part : {"RESIDENT", "\npinmem ", "\npinmem-churn ", "\nmlock ", "24 MiB"}) {
         EXPECT_CONTAINS(output.out, part);
     }
+}
+
+TEST_F(PinmemctlBench, AMethodThatFailsLateIsSkippedAndTheRestStand) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    injector.arm({.error = ENOMEM,
+                  .applies =
+                      [](const SystemCall& call) {
+                          return call.is_one_of({SYS_mlock, SYS_mlock2});
+                      },
+                  .skip = 2});
+    const Json timings =
+        bench_json({"--size", "2M"}, {.before_exec = injector.hook()}).at("timings");
+    EXPECT_EQ(injector.fired().count, 1U);
+    EXPECT_CONTAINS(entries(timings, "mlock").at(0).at("skipped").get<std::string>(), "ulimit -l");
+    EXPECT_EQ(entries(timings, "unlocked").at(0).at("resident").at("runs"), 3);
+}
+
+TEST_F(PinmemctlBench, CountsTheTurnsOnAPoolThatIsNotReady) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    const Daemon lacking(
+        {.config = pool_toml("64M", "backing = 'shmem'"), .before_exec = injector.hook()});
+    bench::HandOut hand_out("pinmem", must(bench::Session::open(lacking.socket())), true);
+    const Memory first = must(hand_out.get(2 * kMiB));
+    lacking.wait_until_filled();
+    EXPECT_EQ(hand_out.busy_turns(), 0U);
+    injector.arm({.error = ENOSPC,
+                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
+                  .count = UINT_MAX});
+    must(hand_out.put(first));
+    const Memory second = must(hand_out.get(32 * kMiB));
+    EXPECT_EQ(hand_out.busy_turns(), 1U);
+    injector.disarm();
+    must(hand_out.put(second));
 }
 
 TEST_F(PinmemctlBench, AnUnprivilegedUserGetsWhatTheLimitsAllow) {

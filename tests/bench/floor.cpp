@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "common/address_space.hpp"
 #include "protocol/transport.hpp"
 #include "tests/bench/hugepages.hpp"
-#include "tools/pinmemctl/bench/contenders.hpp"
 
 namespace pinmem::bench {
 namespace {
@@ -78,7 +78,7 @@ Result<Memory> Floor::get(uint64_t bytes) {
     // A single extent needs no range to be set aside for it.
     std::byte* base = nullptr;
     const bool several = extents->size() > 1;
-    if (several) base = must(reserve_aligned(bytes, page_size_)).data();
+    if (several) base = must(reserve_aligned(bytes, page_size_));
     uint64_t at = 0;
     for (const Fd& extent : *extents) {
         void* mapped = mmap(base + at, std::min(extent_bytes_, bytes - at), PROT_READ | PROT_WRITE,

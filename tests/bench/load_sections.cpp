@@ -134,6 +134,8 @@ double time_refund(const Service& service, uint64_t bytes) {
     });
     victim.meet();
     must(service.session.wait_until_warm());
+    // The daemon starts to watch a lease after 2 ms. A younger one would time that timer.
+    sleep_us(20'000);
     if (must(service.session.stats()).user_bytes != bytes) test::give_up("nothing was charged");
     const Stopwatch watch;
     victim.signal(SIGKILL);

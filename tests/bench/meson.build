@@ -1,11 +1,13 @@
 test(
   'bench',
   executable('bench-test', 'bench_test.cpp',
-             dependencies: [support_dep, test_gpu_dep, race_dep, dependency('nlohmann_json')]),
+             dependencies: [support_dep, clients_dep, test_gpu_dep, race_dep,
+                            dependency('nlohmann_json')]),
   protocol: 'gtest',
   suite: 'integration',
   env: test_env,
   depends: test_depends,
+  is_parallel: false,
   timeout: 300,
 )
 

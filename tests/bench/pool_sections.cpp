@@ -79,6 +79,7 @@ void measure_fill(const Run& run) {
     if (with_two / with_one >= 1.7 || limit / with_one >= 1.7 / 0.9) {
         run.results.at_least("two workers fill, times as fast as one", with_two / with_one, 1.7);
     } else {
+        run.results.figure("two workers fill, against one", with_two / with_one, "times");
         run.results.at_least("two workers fill, % of the machine's zeroing bandwidth",
                              100 * with_two / limit, 90);
     }

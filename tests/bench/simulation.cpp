@@ -2,7 +2,8 @@
 //
 // Requests arrive at random, with sizes spread evenly over the logarithm of a range, each
 // preferring a random node. Each lease lives for a random time. Four workers on each node zero at
-// the measured 82 ms per GiB. The clock is simulated, so the figures do not depend on the machine.
+// 115 ms per GiB, the slow end of what `fill` measures. The clock is simulated, so the figures do
+// not depend on the machine.
 #include <cmath>
 #include <random>
 
@@ -19,7 +20,7 @@ using Job = test::BooksDriver::Job;
 constexpr int kNodes = 8;
 constexpr uint64_t kTotal = 2 * kTiB;
 constexpr double kFullness = 0.6;
-constexpr Seconds kZeroingPerGiB{0.082};
+constexpr Seconds kZeroingPerGiB{0.115};
 constexpr Seconds kReturn{0.0002};
 constexpr Seconds kIdleAfter{0.02};
 
@@ -27,6 +28,7 @@ struct Workload {
     std::string name;
     uint64_t largest = 0;
     double requests_per_second = 0;
+    bool judged = true;  // otherwise it shows where the targets stop holding
 };
 
 class Simulation {
@@ -53,14 +55,15 @@ public:
     void report() const {
         const auto measured = static_cast<double>(measured_);
         const std::string prefix = workload_.name + ": ";
+        const double prompt = 100 * static_cast<double>(prompt_) / measured;
+        if (!workload_.judged) return report_figure(prefix + "served without a wait", prompt, "%");
         report_figure(prefix + "mean fullness", 100 * fullness_ / measured, "%");
         report_figure(prefix + "mean leases", leases_ / measured, "leases");
         report_figure(prefix + "grants that trim", 100 * static_cast<double>(trims_) / measured,
                       "%");
         report_target(prefix + "most extents, against the fd store's budget",
                       static_cast<double>(most_extents_), "<=", state::kMostSlots);
-        report_target(prefix + "requests served without a wait, %",
-                      100 * static_cast<double>(prompt_) / measured, ">=", 99);
+        report_target(prefix + "requests served without a wait, %", prompt, ">=", 99);
     }
 
 private:
@@ -155,8 +158,10 @@ private:
 int main(int argc, char** argv) {
     using namespace pinmem;
     const bool quick = argc > 1 && std::string_view(argv[1]) == "--quick";
-    for (const bench::Workload& workload : {bench::Workload{"2 MiB to 64 GiB", 64 * kGiB, 10},
-                                            bench::Workload{"2 MiB to 2 GiB", 2 * kGiB, 200}}) {
+    for (const bench::Workload& workload :
+         {bench::Workload{"2 MiB to 64 GiB", 64 * kGiB, 10},
+          bench::Workload{"2 MiB to 2 GiB", 2 * kGiB, 200},
+          bench::Workload{"2 MiB to 64 GiB, twice as often", 64 * kGiB, 20, false}}) {
         bench::Simulation simulation(workload);
         simulation.run(quick ? 40'000 : 400'000);
         simulation.report();

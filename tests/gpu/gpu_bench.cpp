@@ -10,7 +10,9 @@
 #include <thread>
 
 #include "common/size.hpp"
+#include "tests/bench/outside.hpp"
 #include "tests/gpu/runtime.hpp"
+#include "tools/pinmemctl/bench/contenders.hpp"
 
 namespace pinmem::test {
 namespace {
@@ -18,23 +20,16 @@ namespace {
 using Memory = std::shared_ptr<void>;
 
 double seconds_of(const std::function<void()>& work) {
-    const auto start = std::chrono::steady_clock::now();
+    const bench::Stopwatch watch;
     work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return watch.seconds();
 }
 
-double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return values[values.size() / 2];
-}
-
-// Every kind is resident before its copy, as memory that holds data is.
-Memory map_private(size_t bytes, bool locked) {
-    void* base = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | (locked ? 0 : MAP_POPULATE), -1, 0);
-    if (base == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-    Memory memory(base, [bytes](void* mapped) { ::munmap(mapped, bytes); });
-    return !locked || ::mlock(base, bytes) == 0 ? memory : nullptr;
+// Every kind is resident before its copy, as memory that holds data is. Null if it is refused.
+Memory map_private(size_t bytes, bench::OwnMapping::Kind kind) {
+    const auto memory = bench::OwnMapping(kind).get(bytes);
+    if (!memory) return nullptr;
+    return {memory->data(), [bytes](void* mapped) { ::munmap(mapped, bytes); }};
 }
 
 class Bench {
@@ -53,8 +48,9 @@ public:
             check_cuda(cudaHostAlloc(&base, bytes_, cudaHostAllocPortable));
             return Memory(base, cudaFreeHost);
         });
-        measure("mlock", [&] { return map_private(bytes_, true); });
-        measure("pageable", [&] { return map_private(bytes_, false); });
+        measure("mlock", [&] { return map_private(bytes_, bench::OwnMapping::Kind::kMlock); });
+        measure("pageable",
+                [&] { return map_private(bytes_, bench::OwnMapping::Kind::kUnlocked); });
     }
 
 private:
@@ -79,14 +75,16 @@ private:
                 if ((memory = get())) device_.upload(memory.get());
             }));
             if (!memory) {
-                std::printf("%s: skipped, since ulimit -l is too low\n", name);
+                std::printf("%s: skipped, for lack of RAM or of ulimit -l\n", name);
                 return;
             }
             later.push_back(seconds_of([&] { device_.upload(memory.get()); }));
         }
-        std::printf("figure\tfirst copy, %s\t%.3f\tms\n", name, median(first) * 1e3);
-        std::printf("figure\tbandwidth, %s\t%.3f\tGB/s\n", name,
-                    static_cast<double>(bytes_) / median(later) / 1e9);
+        bench::report_figure(concat("first copy, ", name), bench::summarize(first).median * 1e3,
+                             "ms");
+        bench::report_figure(concat("bandwidth, ", name),
+                             static_cast<double>(bytes_) / kGiB / bench::summarize(later).median,
+                             "GiB/s");
     }
 
     Client client_;
@@ -103,7 +101,7 @@ int main(int argc, char** argv) try {
     if (argc > 1 && !quick) throw std::runtime_error("usage: gpu-bench [--quick]");
     if (!pinmem::test::has_gpu()) {
         std::puts("there is no GPU");
-        return 77;
+        return pinmem::bench::kSkipped;
     }
     pinmem::test::Bench(quick).run();
 } catch (const std::exception& error) {

@@ -18,7 +18,7 @@ rehearsal_dep = declare_dependency(
 # Each program is linked twice: for a GPU, and for a rehearsal on the test driver.
 gpu_test_deps = [support_dep, libpinmem_dep, cuda_headers_dep]
 gpu_test = executable('gpu_test', 'gpu_test.cpp', dependencies: [gpu_test_deps, cudart_dep])
-gpu_bench_deps = [common_dep, libpinmem_dep]
+gpu_bench_deps = [race_dep]
 gpu_bench = executable('gpu-bench', 'gpu_bench.cpp', dependencies: [gpu_bench_deps, cudart_dep])
 
 gpu_rehearsal = executable(
@@ -54,6 +54,7 @@ foreach name, run : {
       'PINMEM_TEST_GPU_EXAMPLE': run[1][1].full_path(),
     },
     depends: test_depends + run[1],
+    is_parallel: false,
     timeout: 300,
   )
 endforeach

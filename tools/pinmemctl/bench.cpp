@@ -72,16 +72,27 @@ public:
                 return done;
             }
         }
+        // Last, since the refill that it leaves would slow the others.
+        for (const uint64_t bytes : invocation_.has("--churn") ? sizes : std::vector<uint64_t>()) {
+            const auto timing = bench::churn(session_, bytes, seconds_);
+            if (Status done = timing ? add(*timing) : timing.error(); !done) return done;
+        }
+        const uint64_t busy = hand_out_.busy_turns();
         const char* backing = pinmem_backing_name(hand_out_.backing());
         const std::string pin_name = pin() != nullptr ? pin()->name() : "";
-        return invocation_.report(Value::object({{"backing", backing},
-                                                 {"pin", text_or_null(pin_name)},
-                                                 {"gpu_skipped", text_or_null(no_gpu_)},
-                                                 {"timings", timings_},
-                                                 {"copies", copies_}}),
-                                  concat("pinmem's backing: ", backing,
-                                         ". The pin: ", pin_name.empty() ? "none" : pin_name, ".\n",
-                                         gpu_ ? "" : concat("GPU skipped: ", no_gpu_, "\n")));
+        return invocation_.report(
+            Value::object({{"backing", backing},
+                           {"pin", text_or_null(pin_name)},
+                           {"gpu_skipped", text_or_null(no_gpu_)},
+                           {"busy_turns", busy},
+                           {"timings", timings_},
+                           {"copies", copies_}}),
+            concat(
+                "pinmem's backing: ", backing, ". The pin: ", pin_name.empty() ? "none" : pin_name,
+                ".\n", gpu_ ? "" : concat("GPU skipped: ", no_gpu_, "\n"),
+                busy == 0 ? ""
+                          : concat("The pools were not wholly ready in ", busy,
+                                   " of pinmem's turns, which may have waited for the refill.\n")));
     }
 
 private:
@@ -106,8 +117,11 @@ private:
 
     Status race_alone(Contender& contender, uint64_t bytes) {
         const auto timings = bench::race({&contender}, bytes, {.seconds = seconds_}, pin());
-        if (!timings) return timings.error();
-        const Timing& timing = timings->front();
+        // Another method may fail at any turn: free hugepages, for one, come and go.
+        const Timing timing = timings ? timings->front()
+                                      : Timing{.contender = contender.name(),
+                                               .bytes = bytes,
+                                               .skipped = timings.error().message};
         // Without pinmem's own figure there is nothing to compare.
         if (&contender == &hand_out_ && timing.resident.count == 0) {
             return Error{EIO, timing.skipped};
@@ -118,10 +132,6 @@ private:
     Status race_at(uint64_t bytes) {
         using Kind = OwnMapping::Kind;
         if (Status done = race_alone(hand_out_, bytes); !done) return done;
-        if (invocation_.has("--churn")) {
-            const auto timing = bench::churn(session_, bytes, seconds_);
-            if (Status done = timing ? add(*timing) : timing.error(); !done) return done;
-        }
         for (const Kind kind : {Kind::kMlock, Kind::kThp, Kind::kHugetlb, Kind::kUnlocked}) {
             OwnMapping mapping(kind);
             if (Status done = race_alone(mapping, bytes); !done) return done;

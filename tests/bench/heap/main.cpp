@@ -19,6 +19,7 @@
 #include "common/size.hpp"
 #include "tests/bench/heap/workloads.hpp"
 #include "tests/bench/outside.hpp"
+#include "tools/pinmemctl/bench/samples.hpp"
 
 namespace pinmem::bench {
 namespace {
@@ -51,8 +52,7 @@ Allocator allocator_of(pinmem_heap* heap) {
 }
 
 double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return values[values.size() / 2];
+    return summarize(std::move(values)).median;
 }
 
 struct Plan {

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "common/address_space.hpp"
 #include "common/files.hpp"
 #include "common/size.hpp"
 
@@ -16,16 +17,22 @@ namespace {
 
 constexpr uint64_t kHugepage = 2 * kMiB;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
 constexpr std::array<const char*, 4> kOwnNames = {"mlock", "thp", "hugetlb", "unlocked"};
 
-Result<Memory> map(void* at, uint64_t bytes, int protection, int flags) {
-    void* data = mmap(at, bytes, protection, flags, -1, 0);
+Result<Memory> map(uint64_t bytes, int flags) {
+    void* data = mmap(nullptr, bytes, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     if (data != MAP_FAILED) return Memory(static_cast<std::byte*>(data), bytes);
     if (errno == ENOMEM && (flags & MAP_HUGETLB) != 0) {
         return fail(ENOMEM, "too few free hugepages");
     }
     return system_error(errno, "mmap");
+}
+
+Result<Memory> map_aligned(uint64_t bytes) {
+    const auto start = reserve_aligned(bytes, kHugepage);
+    if (!start) return start.error();
+    mprotect(*start, bytes, kReadWrite);
+    return Memory(*start, bytes);
 }
 
 // Locking more than this would wake the OOM killer, perhaps for somebody's job.
@@ -51,16 +58,6 @@ Status acquire_and_release(const Session& session, uint64_t bytes, uint64_t coun
 
 }  // namespace
 
-Result<Memory> reserve_aligned(uint64_t bytes, uint64_t alignment) {
-    auto wide = map(nullptr, bytes + alignment, PROT_NONE, kAnonymous | MAP_NORESERVE);
-    if (!wide) return wide;
-    const auto address = reinterpret_cast<uintptr_t>(wide->data());
-    const size_t head = round_up(address, alignment) - address;
-    if (head > 0) munmap(wide->data(), head);
-    munmap(wide->data() + head + bytes, alignment - head);
-    return wide->subspan(head, bytes);
-}
-
 OwnMapping::OwnMapping(Kind kind)
     : Contender(kOwnNames.at(static_cast<size_t>(kind)), true), kind_(kind) {}
 
@@ -77,17 +74,14 @@ Status OwnMapping::prepare(uint64_t bytes) {
 
 Result<Memory> OwnMapping::get(uint64_t bytes) {
     if (kind_ == Kind::kHugetlb) {
-        return map(nullptr, round_up(bytes, kHugepage), kReadWrite,
-                   kAnonymous | MAP_HUGETLB | MAP_HUGE_2MB | MAP_POPULATE);
+        return map(round_up(bytes, kHugepage), MAP_HUGETLB | MAP_HUGE_2MB | MAP_POPULATE);
     }
-    if (kind_ == Kind::kUnlocked) return map(nullptr, bytes, kReadWrite, kAnonymous | MAP_POPULATE);
+    if (kind_ == Kind::kUnlocked) return map(bytes, MAP_POPULATE);
     const bool thp = kind_ == Kind::kThp;
-    auto memory =
-        thp ? reserve_aligned(bytes, kHugepage) : map(nullptr, bytes, kReadWrite, kAnonymous);
+    auto memory = thp ? map_aligned(bytes) : map(bytes, 0);
     if (!memory) return memory;
     // The advice keeps the two apart where the system's default is "always".
     madvise(memory->data(), bytes, thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-    if (thp) mprotect(memory->data(), bytes, kReadWrite);
     // Not mlock, which sanitizers replace with a call that does nothing.
     if (mlock2(memory->data(), bytes, 0) == 0) return memory;
     const int code = errno;
@@ -158,6 +152,7 @@ HandOut::HandOut(std::string name, Session session, bool shared)
 
 Status HandOut::settle() {
     const auto warm = shared_ ? session_.wait_until_warm(1) : session_.wait_until_warm();
+    warm_ = static_cast<bool>(warm);
     if (warm || (shared_ && warm.error().code == ETIMEDOUT)) return {};
     return warm.error();
 }
@@ -167,6 +162,7 @@ Status HandOut::prepare(uint64_t /*bytes*/) {
 }
 
 Result<Memory> HandOut::get(uint64_t bytes) {
+    if (!warm_) ++busy_turns_;
     const auto slice = session_.acquire(bytes);
     if (!slice) return slice.error();
     slice_ = *slice;
@@ -189,10 +185,15 @@ std::vector<iovec> HandOut::pieces(Memory /*memory*/) const {
 Result<Timing> churn(const Session& session, uint64_t bytes, double seconds) {
     const auto stats = session.stats();
     if (!stats) return stats.error();
-    const Status drained = acquire_and_release(session, bytes, 2 * stats->capacity_bytes / bytes);
-    if (!drained) return drained.error();
+    // Where the refill keeps up, the stock never goes.
+    for (uint64_t used = 0; used < 2 * stats->capacity_bytes; used += bytes) {
+        if (const auto done = acquire_and_release(session, bytes, 1); !done) return done.error();
+        const auto now = session.stats();
+        if (!now) return now.error();
+        if (now->ready_bytes < bytes) break;
+    }
 
-    const uint64_t batch = std::max<uint64_t>(1, kGiB / bytes);
+    const uint64_t batch = std::max<uint64_t>(1, std::min(kGiB, stats->capacity_bytes) / bytes);
     std::vector<double> means;
     for (const Stopwatch total; means.size() < 3 || total.seconds() < seconds;) {
         const Stopwatch watch;

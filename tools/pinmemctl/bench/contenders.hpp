@@ -31,9 +31,6 @@ private:
     Kind kind_;
 };
 
-// Address space with no access, which starts at a multiple of `alignment`.
-Result<Memory> reserve_aligned(uint64_t bytes, uint64_t alignment);
-
 // A connection to pinmemd.
 class Session {
 public:
@@ -74,6 +71,8 @@ public:
 
     // The PINMEM_BACKING_* of the last slice that was put back.
     uint32_t backing() const { return backing_; }
+    // How many turns went ahead on a pool that was not wholly ready.
+    uint64_t busy_turns() const { return busy_turns_; }
 
 protected:
     const Session& session() const { return session_; }
@@ -82,6 +81,8 @@ protected:
 private:
     Session session_;
     bool shared_;
+    bool warm_ = true;
+    uint64_t busy_turns_ = 0;
     pinmem_slice* slice_ = nullptr;
     uint32_t backing_ = PINMEM_BACKING_NONE;
 };
