@@ -21,5 +21,6 @@ test(
     'LIB_DIR': get_option('prefix') / get_option('libdir'),
   },
   depends: test_depends + [libpinmem],
+  is_parallel: false,
   timeout: 900,
 )

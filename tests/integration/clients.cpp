@@ -78,7 +78,8 @@ void Slice::release() {
 Client::Client(const Daemon& daemon) : client_(nullptr, pinmem_disconnect) {
     const std::string path = daemon.socket();
     const pinmem_connect_options options{.struct_size = sizeof(options),
-                                         .socket_path = path.c_str()};
+                                         .socket_path = path.c_str(),
+                                         .reconnect_ms = kPatience.count()};
     pinmem_client* client = nullptr;
     must(status_of(pinmem_connect(&options, &client)));
     client_.reset(client);

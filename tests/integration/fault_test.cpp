@@ -62,7 +62,8 @@ protected:
     }
 
     Injector injector_;
-    Daemon daemon_{{.config = pool_toml("16M"),
+    // Not transparent hugepages, which are made without the fallocate that some tests aim at.
+    Daemon daemon_{{.config = pool_toml("16M", can_grow_hugepages() ? "" : "backing = 'shmem'"),
                     .start = DaemonOptions::Start::kLater,
                     .before_exec = injector_.hook()}};
     std::optional<Slice> bystanders_;
@@ -223,10 +224,28 @@ TEST_P(Refused, AtEachSystemCallInTurn) {
     });
     EXPECT_EVENTUALLY(count_plain_fds(daemon_.pid()) <= fds);
 
-    // The ledger has come through too.
+    // The ledger still tells the truth.
     const Slice last = Client(daemon_).acquire(kSlice, {.timeout_ms = kLongWaitMs});
     daemon_.restart();
     EXPECT_EQ(daemon_.stats().user_used, kBystander + kSlice);
+}
+
+// The daemon may give up, for systemd to start it again, but must not forget what is stored.
+TEST_P(Refused, AtEachSystemCallOfAStart) {
+    SKIP_UNLESS(!kSanitized, "a sanitizer's own start cannot take the faults");
+    sweep(GetParam().fault, {}, [&](const Fault& fault) {
+        daemon_.stop();
+        injector_.arm(fault);
+        daemon_.launch();
+        EXPECT_EVENTUALLY(!daemon_.process().running() || RawClient::connect(daemon_.socket()));
+        const Fired fired = injector_.disarm();
+        daemon_.process().signal(SIGTERM);
+        const int status = daemon_.wait_for_exit();
+        // 127 is the dynamic loader's.
+        EXPECT_TRUE(status == 0 || (fired.count > 0 && (status == 1 || status == 127))) << status;
+        daemon_.start();
+        return fired;
+    });
 }
 
 TEST_P(Refused, AtManySystemCallsInARow) {

@@ -35,7 +35,6 @@ machine_test = executable(
 
 soak = executable('soak', 'soak.cpp', dependencies: clients_dep)
 
-# One at a time, because a daemon that starts takes the hugepages that another is just reclaiming.
 foreach loop : event_loops
   on_loop = {
     'env': test_env + {'PINMEM_TEST_EVENT_LOOP': loop},

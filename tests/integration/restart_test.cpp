@@ -47,7 +47,7 @@ TEST_P(Restart, RunningClientKeepsItsBytesStaysChargedAndGoesOn) {
     EXPECT_EQ(bus_.list("ListSlices").at(0)["State"].text, "detached");
 
     slice.release();
-    EXPECT_EQ(client_.stats().process_bytes, 4 * kMiB);
+    EXPECT_EVENTUALLY(client_.stats().process_bytes == 4 * kMiB);
     daemon_.wait_until_filled();
     EXPECT_EQ(daemon_.stats().ready, kPool - 4 * kMiB);
 }

@@ -124,7 +124,7 @@ public:
                        " fds beside the stock, ", last.heap_bytes / kKiB, " KiB of heap"));
         }
         if (tally_.grants == 0) give_up("no client got a slice");
-        if (!kSanitized && last.heap_bytes > first.heap_bytes + kHeapSlack) {
+        if (!kSanitized && last.heap_bytes > first.heap_bytes + heap_slack()) {
             give_up("the daemon's memory grew");
         }
         const uint64_t capacity = daemon_.stats().capacity;
@@ -133,8 +133,8 @@ public:
     }
 
 private:
-    // What malloc's fragmentation may add.
-    static constexpr uint64_t kHeapSlack = 512 * kKiB;
+    // What malloc's fragmentation may add to the peak, which is about 4.5 KiB for each client.
+    uint64_t heap_slack() const { return (512 + settings_.clients) * kKiB; }
 
     static void say(const std::string& line) {
         std::printf("soak: %s\n", line.c_str());

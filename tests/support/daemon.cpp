@@ -22,6 +22,15 @@ bool has_sanitizer_report(std::string_view log) {
     return contains(log, "Sanitizer:") || contains(log, "runtime error:");
 }
 
+// Skips a whole program, by meson's status for that, if this machine cannot run its event loop.
+[[gnu::constructor]] void skip_without_the_event_loop() {
+    const char* loop = std::getenv("PINMEM_TEST_EVENT_LOOP");
+    if (loop == nullptr || std::string_view(loop) != "io_uring" || has_io_uring()) return;
+    std::puts("io_uring is forbidden");
+    std::fflush(stdout);
+    ::_exit(77);
+}
+
 }  // namespace
 
 std::string pool_toml(std::string_view size, std::string_view more) {

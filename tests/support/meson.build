@@ -18,6 +18,8 @@ support_dep = declare_dependency(
 )
 
 # For test(..., env: test_env, depends: test_depends). Extend it with `test_env + {...}`.
+# A program whose daemons may use hugetlb needs is_parallel: false, because a daemon that starts
+# takes the hugepages that another is just reclaiming.
 test_env = {
   'PINMEM_TEST_BUS_POLICY': meson.project_source_root() / 'systemd/org.pinmem.Pinmem1.conf',
 }

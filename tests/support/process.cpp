@@ -28,15 +28,23 @@ std::string contents(const Fd& file) {
     return must(read_file(concat("/proc/self/fd/", file.get())));
 }
 
-void apply_environment(const std::vector<std::string>& changes) {
+std::vector<std::string> environment_with(const std::vector<std::string>& changes) {
+    std::vector<std::string> entries;
+    for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
     for (const std::string& change : changes) {
-        const size_t equals = change.find('=');
-        if (equals == std::string::npos) {
-            ::unsetenv(change.c_str());
-        } else {
-            ::setenv(change.substr(0, equals).c_str(), &change[equals + 1], 1);
-        }
+        const std::string prefix = change.substr(0, change.find('=')) + '=';
+        std::erase_if(entries, [&](const std::string& old) { return old.starts_with(prefix); });
+        if (change.starts_with(prefix)) entries.push_back(change);
     }
+    return entries;
+}
+
+std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
+    std::vector<char*> pointers;
+    pointers.reserve(texts.size() + 1);
+    for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
+    pointers.push_back(nullptr);
+    return pointers;
 }
 
 // Ends a forked child without running the parent's destructors.
@@ -136,22 +144,21 @@ Program::Program(const std::vector<std::string>& argv, const ProgramOptions& opt
     const bool by_fd = options.user && contains(argv.at(0), "/");
     const Fd image(by_fd ? ::open(argv[0].c_str(), O_PATH | O_CLOEXEC) : -1);
 
-    if (!fork_as(options.user, options.orphan_signal)) return;
-    const auto exec = [&] {
+    // All made before the fork: a sanitizer's malloc can deadlock in a threaded process's child.
+    const std::vector<std::string> environment = environment_with(options.env);
+    std::vector<char*> variables = pointers_to(environment);
+    const std::vector<char*> words = pointers_to(argv);
+    const std::function<void()> exec = [&] {
         ::dup2(input.get(), STDIN_FILENO);
         ::dup2(out_.get(), STDOUT_FILENO);
         ::dup2(err_.get(), STDERR_FILENO);
-        apply_environment(options.env);
+        environ = variables.data();
         if (options.before_exec) options.before_exec();
-        std::vector<char*> words;
-        words.reserve(argv.size() + 1);
-        for (const std::string& word : argv) words.push_back(const_cast<char*>(word.c_str()));
-        words.push_back(nullptr);
         ::execvp(argv.at(0).c_str(), words.data());
         if (image) ::fexecve(image.get(), words.data(), environ);
         must_call(-1, argv[0].c_str());
     };
-    finish_child(exec, kCannotRun);
+    if (fork_as(options.user, options.orphan_signal)) finish_child(exec, kCannotRun);
 }
 
 std::string Program::out() const {

@@ -1,7 +1,7 @@
 // The system tests' client. It runs the commands in its arguments until one fails, or else those
 // on its standard input, and answers each with one line: "ok ..." or "error ERRNO MESSAGE".
 //
-//   acquire SIZE[,OPTION...]  node=N, spread, strict, timeout=MS, name=NAME, persist
+//   acquire SIZE[,OPTION...]  node=N, device=N, spread, strict, timeout=MS, name=NAME, persist
 //   open NAME, remove NAME
 //   fill, zeroed, publish, nodes, release   act on the newest slice
 //   verify                    every slice holds its pattern
@@ -127,8 +127,8 @@ private:
         const size_t bytes = std::stoul(size) * kMiB;
         while (char* value = ::strsep(&rest, ",")) {
             const std::string key = ::strsep(&value, "=");
-            if (key == "node" && value) {
-                options.placement = PINMEM_PLACE_NODE;
+            if ((key == "node" || key == "device") && value) {
+                options.placement = key == "node" ? PINMEM_PLACE_NODE : PINMEM_PLACE_DEVICE;
                 options.target = std::stoi(value);
             } else if (key == "timeout" && value) {
                 options.timeout_ms = std::stoul(value);

@@ -1,12 +1,16 @@
 // The bus interface: what it shows, who may use it, its signals, and life without it.
+#include <sys/syscall.h>
 #include <systemd/sd-bus.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include <climits>
+
 #include "daemon/bus/signals.hpp"
 #include "daemon/serve/loop.hpp"
 #include "tests/integration/admin/node.hpp"
+#include "tests/integration/injector.hpp"
 
 namespace pinmem::test {
 namespace {
@@ -203,8 +207,29 @@ TEST(BusSignals, AFloodOfRefusalsIsSummedUp) {
     EXPECT_LE(signals, 10 * (seconds + 1));
 }
 
-// Whether bytes go missing depends on the machine's free hugepages, so this drives the sender
-// itself.
+TEST(BusSignals, APoolSaysWhenItLosesBytesAndWhenItHasThemBack) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    const Node node(small_pool("2M"), {.before_exec = injector.hook()});
+    std::string last;
+    const Watcher watcher(node.bus, "MissingChanged", [&](sd_bus_message* signal) {
+        const char* pool = nullptr;
+        uint64_t bytes = 0;
+        ASSERT_GT(sd_bus_message_read(signal, "st", &pool, &bytes), 0);
+        if (bytes > 0 || !last.empty()) last = concat(pool, "=", bytes);
+    });
+    RawClient client = node.daemon.connect();
+    RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
+    injector.arm({.error = ENOSPC,
+                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
+                  .count = UINT_MAX});
+    must(client.release(slice));
+    EXPECT_TRUE(watcher.until([&] { return last == concat("2M-node0=", 2 * kMiB); })) << last;
+    injector.disarm();
+    EXPECT_TRUE(watcher.until([&] { return last == "2M-node0=0"; })) << last;
+}
+
+// A daemon's values cannot be made to change this fast, so this drives the sender itself.
 TEST(BusSignals, MissingBytesGiveTheFirstValueAndTheLastForEachPool) {
     const Bus bus;
     Child sender([&](Link& parent) {

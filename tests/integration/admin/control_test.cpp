@@ -89,6 +89,25 @@ TEST_P(EachKind, RevokingTakesItsSlicesButForAGroup) {
 INSTANTIATE_TEST_SUITE_P(Control, EachKind, testing::Values("process", "user", "group", "cgroup"),
                          [](const auto& test) { return test.param; });
 
+TEST(Control, RevokingAProcessOrAUserSparesTheOthers) {
+    SKIP_UNLESS_ROOT();
+    const Node node;
+    const auto hold = [&](uint64_t bytes) {
+        return [&node, bytes](Link& parent) {
+            const RawSlice slice = must(node.daemon.connect().acquire({.bytes = bytes}));
+            parent.meet_and_stay();
+        };
+    };
+    Child first(kNobody, hold(2 * kMiB));
+    Child second(kNobody, hold(4 * kMiB));
+    Child bystander(kGames, hold(8 * kMiB));
+    for (Child* child : {&first, &second, &bystander}) child->meet();
+    EXPECT_EQ(jq(".bytes", node.ok({"revoke", "process", concat(first.pid()), "--json"})),
+              concat(2 * kMiB));
+    EXPECT_EQ(jq(".bytes", node.ok({"revoke", "user", "nobody", "--json"})), concat(4 * kMiB));
+    EXPECT_EQ(node.daemon.stats().leased, 8 * kMiB);
+}
+
 TEST(Control, ARunTimeQuotaOverridesTheFileThroughAReload) {
     const Node node(small_pool() + concat("[quota.user]\n", own("user"), " = '4M'\n"));
     RawClient client = node.daemon.connect();

@@ -119,6 +119,7 @@ TEST_F(Load, AReplacementThatWouldBeRefusedKeepsTheOldData) {
         must(client.release(held));
         EXPECT_EQ(replace(5, "0").status, 0);
     }
+    node.daemon.wait_for_leased(2 * kMiB);
     EXPECT_EQ(replace(kPersistentCap, "0").status, 0);
     EXPECT_EQ(names(), R"(["model"])");
 }
@@ -174,6 +175,10 @@ TEST_F(Load, RefusesWhatItCannotLoad) {
         EXPECT_CONTAINS(output.err, cause);
     }
     EXPECT_EQ(names(), R"(["busy"])");
+}
+
+TEST_F(Load, ItsHelpSaysWhatEndsPersistence) {
+    EXPECT_CONTAINS(node.ok({"load", "--help"}), "a reboot or a stop of the service ends it");
 }
 
 TEST_F(Load, AnEmptyFileGivesAnEmptySlice) {

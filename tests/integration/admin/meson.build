@@ -18,6 +18,7 @@ foreach loop, filter : {'io_uring': '*', 'epoll': 'Bus*:Control*'}
     depends: test_depends,
     protocol: 'gtest',
     suite: 'integration',
+    is_parallel: false,
     timeout: 300,
   )
 endforeach

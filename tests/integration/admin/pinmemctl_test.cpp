@@ -83,6 +83,24 @@ TEST(Views, TopFollowsTheDaemonAndLeavesTheTerminalAsItWas) {
     EXPECT_NE(modes.c_lflag & ECHO, 0U);
 }
 
+TEST(Views, StatusShowsHowFarARefillIs) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    const Node node(small_pool("8M"), {.before_exec = injector.hook()});
+    RawClient client = node.daemon.connect();
+    RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
+    node.daemon.wait_until_filled();
+    // The daemon repeats an interrupted call, so this holds the refill up.
+    injector.arm({.error = EINTR,
+                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
+                  .count = UINT_MAX});
+    must(client.release(slice));
+    EXPECT_CONTAINS(node.ok({"status"}), "refilling, 75% done, 2 MiB to go");
+    injector.disarm();
+    node.daemon.wait_until_idle();
+    EXPECT_FALSE(contains(node.ok({"status"}), "to go"));
+}
+
 TEST(Views, AHostileProcessNameStaysText) {
     const Node node(small_pool() + "[quota.default]\nprocess = '2M'\n");
     Child child([&](Link& parent) {
@@ -121,6 +139,27 @@ TEST(Metrics, CountWhatHappened) {
     EXPECT_EQ(
         jq(R"([.[] | select(.labels.kind == "user") | .value])", node.ok({"metrics", "--json"})),
         "[6291456,6291456,8388608,1]");
+}
+
+TEST(Metrics, CountWaitsAndTheOtherRefusals) {
+    const Node node;
+    RawClient holder = node.daemon.connect();
+    RawSlice all = must(holder.acquire({.bytes = 32 * kMiB}));
+    RawClient waiter = node.daemon.connect();
+    ASSERT_FALSE(waiter.acquire({.bytes = 2 * kMiB}));
+    for (int i = 0; i < 2; ++i) ASSERT_FALSE(waiter.acquire({.bytes = 2 * kMiB, .timeout_ms = 1}));
+    waiter.send(protocol::Acquire{.bytes = 6 * kMiB, .timeout_ms = protocol::kWaitForever});
+    EXPECT_EVENTUALLY(contains(node.ok({"list", "clients"}), " 1 (6M) "));
+    must(holder.release(all));
+    must(waiter.receive_slice());
+
+    EXPECT_GT(node.bus.property("WaitSumUSec").number, 0U);
+    const std::string text = node.ok({"metrics"});
+    for (const char* line : {R"(pinmem_refusals_total{reason="space"} 1)",
+                             R"(pinmem_refusals_total{reason="timeout"} 2)",
+                             "pinmem_wait_seconds_count 1", "pinmem_remote_grants_total 0"}) {
+        EXPECT_CONTAINS(text, concat("\n", line, "\n"));
+    }
 }
 
 TEST(Metrics, PassPromtoolWithOddLabels) {
@@ -178,6 +217,37 @@ TEST(Doctor, WarnsOfWhatIsSecondBest) {
         {"limits", "warning: set LimitNOFILE"}, {"restart", "FileDescriptorStoreMax"},
         {"quotas", "pinmemctl quota set"},      {"hand-out", "warning: "}};
     for (const auto& [check, remedy] : remedies) EXPECT_CONTAINS(finding(doctor, check), remedy);
+}
+
+TEST(Doctor, WarnsOfAQuotaThatAllowsNoPage) {
+    const Node node(small_pool() + "[quota.user]\n65534 = 16\n");
+    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}), "quotas"), "warning: a plain number");
+    EXPECT_CONTAINS(node.ok({"quota", "set", "user", "65534", "16K"}), "16 KiB, which is less");
+    EXPECT_CONTAINS(node.ok({"quota", "set", "user", "65534", "2M"}), "is now 2M.");
+    EXPECT_FALSE(contains(node.ok({"doctor"}), "less than a page"));
+}
+
+TEST(Doctor, TransparentHugepagesThatRunOutAreNoSilentFallback) {
+    SKIP_UNLESS(Injector::is_available(), "needs seccomp's user notification");
+    Injector injector;
+    const Node node(pool_toml("8M"), {.user = is_root() ? std::optional(kNobody) : std::nullopt,
+                                      .before_exec = injector.hook()});
+    const auto pool = [&] { return node.bus.list("ListPools").at(0); };
+    SKIP_UNLESS(pool()["Backing"].text == "thp", "needs a pool of transparent hugepages");
+    RawClient client = node.daemon.connect();
+    RawSlice slice = must(client.acquire({.bytes = 8 * kMiB}));
+    constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+    injector.arm({.error = ENOMEM,
+                  .applies =
+                      [](const SystemCall& call) {
+                          return call.data.nr == SYS_madvise && call.data.args[2] == kCollapse;
+                      },
+                  .count = UINT_MAX});
+    must(client.release(slice));
+    node.daemon.wait_until_idle();
+    EXPECT_CONTAINS(pool()["Fallback"].text, "8 MiB has small pages");
+    EXPECT_CONTAINS(node.ok({"doctor"}), "8 MiB has small pages");
+    EXPECT_TRUE(node.daemon.wait_for_log("small pages instead"));
 }
 
 TEST(Doctor, WarnsOfEpollOnlyAsAFallback) {
@@ -266,7 +336,13 @@ TEST(Doctor, TellsALostBusFromALostDaemon) {
     doctor = node.ctl({"doctor", "--json"});
     EXPECT_CONTAINS(finding(doctor, "bus"), "systemctl start pinmemd");
     EXPECT_CONTAINS(finding(doctor, "socket"), "fault: ");
+    EXPECT_CONTAINS(finding(doctor, "socket"), "pinmemd --check-config");
     EXPECT_EQ(finding(doctor, "hand-out"), "skipped");
+    EXPECT_EQ(finding(doctor, "hugepages") == "ok", exists(hugepage_file("nr_hugepages")));
+    EXPECT_EQ(finding(doctor, "io_uring") == "ok", has_io_uring());
+    const auto forbid = [] { forbid_system_call(SYS_io_uring_setup, EPERM); };
+    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}, {.before_exec = forbid}), "io_uring"),
+                    "warning: the daemon then runs on epoll");
 }
 
 TEST(Doctor, CopiesThroughTheDriverAndReportsItsFailures) {

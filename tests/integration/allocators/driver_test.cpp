@@ -113,12 +113,15 @@ TEST_P(DriverTest, ARingKeepsABatchUntilItsCopyIsOver) {
 
 TEST_P(DriverTest, DestroyWaitsForTheCopyBeforeItUnregisters) {
     with_copies_held([&](const TestGpu& gpu, const Client& client) {
-        {
-            const Heap heap(client);
-            void* block = heap.allocate(kBytes);
-            heap.free_after(block, upload(gpu, block));
+        std::optional<Heap> heap(std::in_place, client);
+        void* block = heap->allocate(kBytes);
+        heap->free_after(block, upload(gpu, block));
+        const int64_t calls = gpu.board().calls;
+        const std::jthread release([&] {
+            EXPECT_EVENTUALLY(gpu.board().calls != calls);
             gpu.resume();
-        }
+        });
+        heap.reset();
         EXPECT_TRUE(arrived_intact());
     });
 }

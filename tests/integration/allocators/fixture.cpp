@@ -102,6 +102,7 @@ void AllocatorTest::reconnect(pinmem_connect_options options) {
     const std::string socket = shared_daemon().socket();
     options.struct_size = sizeof options;
     if (options.socket_path == nullptr) options.socket_path = socket.c_str();
+    if (options.reconnect_ms == 0) options.reconnect_ms = kPatience.count();
     pinmem_disconnect(std::exchange(client, nullptr));
     must_succeed(pinmem_connect(&options, &client));
 }

@@ -36,6 +36,7 @@ allocators_test = executable(
     'cpp_test.cpp',
     'driver_test.cpp',
     'examples_test.cpp',
+    'fallback_test.cpp',
     'fence_test.cpp',
     'fixture.cpp',
     'heap_test.cpp',
@@ -58,6 +59,7 @@ foreach name, run : {
     suite: 'integration',
     env: allocator_env + run[1],
     depends: allocator_depends,
+    is_parallel: false,
     timeout: 300,
   )
 endforeach

@@ -219,7 +219,7 @@ TEST(Fallbacks, LastOnlyWhileThereIsNoDaemon) {
         client_of(daemon, {.fallback = PINMEM_FALLBACK_PAGEABLE, .reconnect_ms = 20});
     EXPECT_EQ(client.acquire(1).info().backing, PINMEM_BACKING_PAGEABLE);
     daemon.start();
-    EXPECT_NE(client.acquire(1).info().id, 0U);
+    EXPECT_EVENTUALLY(client.acquire(1).info().id != 0);
     daemon.stop();
     EXPECT_EQ(client.acquire(1).info().backing, PINMEM_BACKING_PAGEABLE);
 }

@@ -189,7 +189,8 @@ TEST(Restart, ACallInTheGapWaitsAndSucceeds) {
     const Slice after = during.get();
     EXPECT_EQ(before.as<int>()[0], 42);
     before.release();
-    EXPECT_EQ(client.stats().leased_bytes, after.size());
+    // A worker ends a lease from before a stop, and release waits only briefly for that.
+    EXPECT_EVENTUALLY(client.stats().leased_bytes == after.size());
 }
 
 TEST(Restart, AWaitingCallAsksAgain) {
@@ -209,7 +210,7 @@ TEST(Restart, AWaitingCallAsksAgain) {
 
 TEST(Restart, ADaemonThatStaysAwayEndsCallsButNotSlices) {
     Daemon daemon;
-    const Client hasty = client_of(daemon, {.reconnect_ms = 20});
+    const Client hasty = hasty_client_of(daemon, {.reconnect_ms = 20});
     const Client patient = client_of(daemon, {.reconnect_ms = PINMEM_WAIT_FOREVER});
     Slice slice = patient.acquire(1);
     daemon.stop();
@@ -246,11 +247,11 @@ TEST(StoppedDaemon, ReleaseReturnsAndTheRefundFollows) {
 
 TEST(StoppedDaemon, AnAcquireGivesUpAndLeavesNoLease) {
     const Daemon daemon;
-    const Client client = client_of(daemon, {.reconnect_ms = 1});
+    const Client client = hasty_client_of(daemon, {.reconnect_ms = 1});
     daemon.process().suspend();
     EXPECT_FAILS(client.acquire(1), ETIMEDOUT, "has not answered");
     daemon.process().signal(SIGCONT);
-    EXPECT_EQ(client.acquire(kPool, kWait).size(), kPool);
+    EXPECT_EVENTUALLY(errno_of([&] { return client.acquire(kPool, kWait); }) == 0);
 }
 
 // The hook holds its thread up, as a suspended job or a busy interpreter lock would.
@@ -262,7 +263,7 @@ TEST(StoppedClient, TakesAnAnswerThatCameWhileItCouldNotRun) {
         return 0;
     };
     const Client client =
-        client_of(daemon, {.reconnect_ms = 1, .interrupted = hook, .user = &hold_up});
+        hasty_client_of(daemon, {.reconnect_ms = 1, .interrupted = hook, .user = &hold_up});
     hold_up = [&] {
         const auto patience_ends = std::chrono::steady_clock::now() + std::chrono::seconds(2);
         daemon.process().signal(SIGCONT);

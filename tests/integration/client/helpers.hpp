@@ -23,6 +23,17 @@ inline Client client_of(const Daemon& daemon, const pinmem_connect_options& opti
     return client_of(daemon.socket(), options);
 }
 
+// For a short `reconnect_ms`, which also leaves a starved daemon little time to answer the hello.
+inline Client hasty_client_of(const Daemon& daemon, const pinmem_connect_options& options) {
+    for (int attempt = 1;; ++attempt) {
+        try {
+            return client_of(daemon, options);
+        } catch (const Exception& error) {
+            if (error.code().value() != ETIMEDOUT || attempt == 30) throw;
+        }
+    }
+}
+
 // For in_child: a user that limits apply to.
 inline std::optional<User> unprivileged() {
     return is_root() ? std::optional(kNobody) : std::nullopt;

@@ -26,15 +26,18 @@ foreach name, program : examples
   example_programs += program
 endforeach
 
-test(
-  'client',
-  client_test,
-  protocol: 'gtest',
-  suite: 'integration',
-  env: test_env,
-  depends: test_depends + example_programs,
-  timeout: 600,
-)
+foreach loop : event_loops
+  test(
+    'client-' + loop,
+    client_test,
+    protocol: 'gtest',
+    suite: 'integration',
+    env: test_env + {'PINMEM_TEST_EVENT_LOOP': loop},
+    depends: test_depends + example_programs,
+    is_parallel: false,
+    timeout: 600,
+  )
+endforeach
 
 test(
   'exports',

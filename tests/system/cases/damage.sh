@@ -5,7 +5,7 @@ setup() { :; }
 
 case_a_small_fd_store_is_not_silent() {
     fresh_service "$DEFAULT_CONFIG" FileDescriptorStoreMax=3
-    wait_for journal_has FileDescriptorStoreMax
+    wait_for journal_has 'fd store is full'
     expect_eq "$(unit_property NFileDescriptorStore)" 3
     (($(property UnstoredExtents) > 0)) || fail "the bus shows no unstored extent"
     start_client holder
@@ -18,6 +18,35 @@ case_a_small_fd_store_is_not_silent() {
     ask holder verify
     kill_client holder
     wait_for property_is ReadyBytes $((128 * M))
+}
+
+case_extents_enter_the_fd_store_once_it_has_room() {
+    local i
+    fresh_service "$DEFAULT_CONFIG" FileDescriptorStoreMax=36
+    start_client hog
+    for ((i = 0; i < 40; i++)); do ask hog "acquire 2M"; done
+    wait_for settled
+    (($(property UnstoredExtents) > 0)) || fail "the store is not full"
+    client acquire 30M,name=weights,persist fill publish
+
+    kill_client hog
+    wait_for prints "$((30 * M)) 0" property LeasedBytes UnstoredExtents
+    wait_for settled
+    crash_service
+    client open weights verify
+}
+
+case_an_unconfirmed_fd_store_limit_is_not_silent() {
+    reset_service
+    # Newer versions of systemd give the limit in the environment, and older ones only on the bus.
+    override_service UnsetEnvironment=FDSTORE Environment=DBUS_SYSTEM_BUS_ADDRESS=unix:path=/run/pinmem/bus
+    echo "$DEFAULT_CONFIG" >/etc/pinmem/pinmem.toml
+    systemctl start pinmemd.service
+    wait_for journal_has 'cannot learn FileDescriptorStoreMax'
+    ln -s /run/dbus/system_bus_socket /run/pinmem/bus
+    wait_for property_is FdStoreLimitAssumed true
+    expect_match "$(pinmemctl doctor)" "did not confirm"
+    expect_match "$(journalctl --quiet --unit pinmemd.service --since "@$CASE_START" --priority warning..warning)" "cannot learn"
 }
 
 # distrusts REGEX COMMAND...: the command spoils the ledger between two daemons.

@@ -37,6 +37,65 @@ case_fifty_kills_under_writing_clients_lose_nothing() {
     expect_eq "$(hugepages)" "32 32"
 }
 
+# killed_at CALL COMMAND...: the daemon dies as any of its threads enters that system call, which
+# the command must bring about.
+killed_at() {
+    local pid tracer
+    pid=$(unit_property MainPID)
+    : >attached
+    strace -f -o /dev/null -p "$pid" -e "trace=$1" -e "inject=$1:signal=KILL" 2>attached &
+    tracer=$!
+    wait_for grep -q attached attached
+    "${@:2}"
+    wait_for replaced "$pid"
+    wait $tracer || true
+}
+
+# holds MIB: that much is leased, and all the rest is stock that nobody else has.
+holds() {
+    wait_for prints "$(($1 * M)) $(((32 - $1) * M))" property LeasedBytes ReadyBytes
+    client acquire $((32 - $1))M zeroed fill
+    ask bystander verify
+    wait_for property_is LeasedBytes $(($1 * M))
+    wait_for settled
+}
+
+# The integration tests kill it at every call, but there its stock dies with it.
+case_a_kill_at_each_step_loses_nothing() {
+    local call
+    fresh_service $'[[pool]]\nsize = "32M"'
+    start_client bystander
+    ask bystander "acquire 4M" fill
+    start_client user
+    ask user stats
+
+    # A grant: before it is recorded, before its fds are sent, and after that.
+    for call in recvmsg sendmsg close; do
+        killed_at $call send user acquire 6M
+        answer user
+        ask user zeroed fill
+        holds 10
+        ask user verify release
+        wait_for settled
+    done
+
+    # A reclaim: the probe, the truncation, the unmapping, and the successor's steps.
+    for call in fcntl ftruncate munmap memfd_create fallocate; do
+        ask user "acquire 8M" fill
+        wait_for settled
+        killed_at $call ask user release
+        holds 4
+    done
+
+    # A revocation that is recorded, but not carried out.
+    ask user "acquire 8M" fill
+    wait_for settled
+    killed_at ftruncate revoke_unanswered "${CLIENT_PID[user]}"
+    holds 4
+}
+
+revoke_unanswered() { ! pinmemctl revoke process "$1"; }
+
 charged() {
     ask "$1" stats
     [[ $REPLY =~ $2 ]]

@@ -20,6 +20,20 @@ case_a_given_node_wins_over_the_callers() {
     expect_eq "$(placed 1 16M,node=0,strict)" "node=0 node0=16M"
 }
 
+# The test driver names a real PCI device, which the kernel is told to see on each node in turn.
+case_a_devices_node_wins_over_the_callers() {
+    local device=0000:00:1f.0 node remote
+    export LD_LIBRARY_PATH=/host/bin PINMEM_TEST_GPU_PCI=${device^^}
+    remote=$(property RemoteGrants)
+    for node in 0 1; do
+        echo $node >/sys/bus/pci/devices/$device/numa_node
+        expect_eq "$(placed $((1 - node)) 16M,device=0)" "node=$node node$node=16M"
+    done
+    expect_eq "$(property RemoteGrants)" "$remote"
+    expect_eq "$(placed 0 80M,device=0)" "node=-1 node0=16M node1=64M"
+    expect_eq "$(property RemoteGrants)" $((remote + 1))
+}
+
 case_spread_is_even() { expect_eq "$(placed 0 40M,spread)" "node=-1 node0=20M node1=20M"; }
 
 case_a_slice_larger_than_a_node_spans_both() {

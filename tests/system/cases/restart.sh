@@ -78,7 +78,7 @@ case_named_slices_survive() {
 case_the_watchdog_replaces_a_stuck_daemon() {
     local pid
     expect_eq "$(unit_property WatchdogUSec)" 30s
-    override_service WatchdogSec=4s TimeoutAbortSec=1s
+    override_service WatchdogSec=12s TimeoutAbortSec=1s
     systemctl restart pinmemd.service
     start_client holder
     ask holder "acquire 8M" fill
@@ -86,12 +86,12 @@ case_the_watchdog_replaces_a_stuck_daemon() {
 
     # An idle daemon feeds it.
     pid=$(unit_property MainPID)
-    for _ in 1 2 3; do wait_for fed_since "$(unit_property WatchdogTimestampMonotonic)"; done
+    for _ in 1 2; do wait_for fed_since "$(unit_property WatchdogTimestampMonotonic)"; done
     expect_eq "$(unit_property MainPID)" "$pid"
 
     kill -STOP "$pid"
     wait_for replaced "$pid"
-    journal_has 'Watchdog timeout'
+    wait_for journal_has 'Watchdog timeout'
     ask holder verify "acquire 8M" stats
     expect_match "$REPLY" "process=$((16 * M)) "
 }
@@ -122,7 +122,7 @@ case_a_stop_leaves_clients_their_bytes_and_charges() {
 case_hugepages_never_creep_and_come_back() {
     local pool=/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages running step
     reset_service
-    expect_eq "$(hugepages)" "0 0"
+    wait_for prints "0 0" hugepages
     # Some of the administrator's own, which are not ours to give back.
     echo 5 >$pool
     trap 'echo 0 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages' EXIT

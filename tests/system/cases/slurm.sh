@@ -76,9 +76,13 @@ await() {
 
 nodes_are_idle() { prints "2 idle" sinfo --noheader --partition=both --format='%D %T'; }
 queue_is_empty() { prints "" squeue --noheader; }
-has_ended() { prints "" squeue --noheader --jobs="${JOB[$1]}"; }
+has_ended() {
+    local queue
+    queue=$(squeue --noheader --format=%i) && ! grep -qx "${JOB[$1]}" <<<"$queue"
+}
 submit() { "${AS_NOBODY[@]}" sbatch --parsable "$@"; }
 hook_warnings() { journalctl --quiet --output=cat --identifier=pinmem-slurm --since="@$CASE_START"; }
+hooks_warned() { [[ $(hook_warnings) =~ $1 ]]; }
 
 # The limits of the rules that prologs have set, in MiB, rising.
 job_quotas() {
@@ -171,12 +175,12 @@ case_hung_or_stopped_daemon_drains_no_node() {
     await test -e hung
     await nodes_are_idle
     kill -CONT "$pid"
-    expect_match "$(hook_warnings)" "default quota.*not revoked: no answer in 3 s"
+    await hooks_warned "default quota.*not revoked: no answer in 3 s"
 
     reset_service
     CASE_START=$EPOCHREALTIME
     submit --gres=pinmem:8M --wrap='touch stopped'
     await test -e stopped
     await nodes_are_idle
-    expect_match "$(hook_warnings)" "default quota.*not revoked"
+    await hooks_warned "default quota.*not revoked"
 }

@@ -58,7 +58,7 @@ wait_for() {
 # prints WANTED COMMAND...: a condition for wait_for.
 prints() {
     local output
-    output=$("${@:2}")
+    output=$("${@:2}") || return
     echo "$output"
     [[ $output == "$1" ]]
 }
