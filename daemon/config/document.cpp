@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <sstream>
 
-
 namespace pinmem::config {
 namespace {
 
