@@ -45,6 +45,7 @@ python.install_sources(
   'pinmem/torch/__init__.py',
   'pinmem/torch/_cuda.py',
   'pinmem/torch/_prefetch.py',
+  'pinmem/torch/_structure.py',
   'pinmem/torch/_tensors.py',
   preserve_path: true,
 )

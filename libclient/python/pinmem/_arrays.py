@@ -44,9 +44,13 @@ def new_array(
 
 def one_array(data: ArrayLike) -> NDArray[Any]:
     """Like numpy.asarray, but refuses what that would silently change."""
-    if isinstance(data, np.ma.MaskedArray):
+    items = data if isinstance(data, tuple | list) else [data]
+    arrays = [item for item in items if getattr(item, "ndim", 0) > 0]
+    if any(isinstance(item, np.ma.MaskedArray) for item in (data, *arrays)):
         raise TypeError("a masked array would lose its mask (take its filled() and its mask apart)")
-    if isinstance(data, tuple) and len({getattr(item, "dtype", None) for item in data}) > 1:
+    # Texts of different lengths lose nothing in the longest.
+    dtypes = [np.asarray(array).dtype for array in arrays]
+    if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in dtypes}) > 1:
         raise TypeError("these would become one array of one dtype (take each array by itself)")
     return np.asarray(data)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _arrays, _checks, _native, _session
+from . import _arrays, _checks, _session
 from ._arrays import Order
 from ._checks import Shape
 from ._errors import NoSpaceError, from_errno, invalid
@@ -90,7 +90,8 @@ class Workspace:
         return self._allocate(_arrays.new_array, shape, dtype, order)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
-        return self._allocate(functools.partial(_arrays.new_array, zeroed=True), shape, dtype, order)
+        make = functools.partial(_arrays.new_array, zeroed=True)
+        return self._allocate(make, shape, dtype, order)
 
     def pin(self, array: ArrayLike) -> NDArray[Any]:
         return self._allocate(_arrays.copy_array, array)

@@ -42,8 +42,10 @@ def is_pinned(address):
 
 
 def start_python(source, *arguments, **environment):
+    # A shell's background jobs ignore SIGINT, and Python would then raise no KeyboardInterrupt.
+    python = ["env", "--default-signal=INT", sys.executable]
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
+        [*python, "-c", textwrap.dedent(source), *map(str, arguments)],
         env=os.environ | environment,
         text=True,
         stdin=subprocess.PIPE,

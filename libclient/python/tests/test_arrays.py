@@ -165,7 +165,7 @@ def test_a_maximum_is_rounded_up_as_slices_are(size):
 def test_a_full_workspace_gives_its_name_its_figures_and_a_remedy():
     with pinmem.workspace("step", max_size=8 * MIB) as scratch:
         small = scratch.empty(10, np.uint8)
-        with pytest.raises(pinmem.NoSpaceError, match="'step' full.*2 MiB of 8 MiB.*max_size") as e:
+        with pytest.raises(pinmem.NoSpaceError, match=r"step' full.*2 MiB of 8 MiB.*max_size") as e:
             scratch.zeros(7 * MIB, np.uint8)
     assert (e.value.used, e.value.limit) == (2 * MIB, 8 * MIB)
     del small, e
@@ -173,11 +173,15 @@ def test_a_full_workspace_gives_its_name_its_figures_and_a_remedy():
 
 
 def test_pin_refuses_what_one_array_cannot_hold():
-    with pytest.raises(TypeError, match="mask"):
-        pinmem.pin(np.ma.masked_array([1, 2], [True, False]))
-    with pytest.raises(TypeError, match="one dtype"):
-        pinmem.pin((np.ones(2, np.float32), np.ones(2, np.int64)))
-    assert pinmem.pin((1, 2.5)).tolist() == [1, 2.5]
+    masked = np.ma.masked_array([1, 2], [True, False])
+    for data in (masked, (masked, masked), [masked]):
+        with pytest.raises(TypeError, match="mask"):
+            pinmem.pin(data)
+    for kind in (tuple, list):
+        with pytest.raises(TypeError, match="one dtype"):
+            pinmem.pin(kind([np.ones(2, np.float32), np.ones(2, np.int64)]))
+    assert pinmem.pin((1, np.float64(2.5))).tolist() == [1, 2.5]
+    assert pinmem.pin([np.array(["a"]), np.array(["bb"])]).tolist() == [["a"], ["bb"]]
 
 
 def test_a_threads_workspaces_are_its_own_and_end_with_it():

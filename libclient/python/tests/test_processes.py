@@ -78,8 +78,7 @@ WAITS = {
 @pytest.mark.parametrize("wait", WAITS)
 def test_ctrl_c_interrupts_a_wait_and_nothing_is_lost(wait, daemon):
     child = start_python(f"""
-        import signal, numpy, pinmem
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import numpy, pinmem
         kept = pinmem.acquire(100 << 20)
         print(flush=True)
         input()

@@ -1,6 +1,7 @@
 """pinmem.torch, with real PyTorch and real DataLoader workers."""
 
 import collections
+import collections.abc
 import ctypes
 import dataclasses
 import itertools
@@ -161,6 +162,43 @@ def test_pin_keeps_what_subclasses_add_and_enters_custom_batches():
     assert all(part[0] is tensor for part in [*batch[:3], custom.inputs])
 
 
+def test_pin_keeps_a_mappings_own_state_slots_cycles_and_aliases():
+    class Store(collections.abc.Mapping):
+        def __init__(self, items, owner):
+            self.inner, self.owner = items, owner
+
+        def __getitem__(self, key):
+            return self.inner[key]
+
+        def __iter__(self):
+            return iter(self.inner)
+
+        def __len__(self):
+            return len(self.inner)
+
+    class Graph:
+        __slots__ = ("edges", "store", "unset")
+        pin_memory = None
+
+    class Frozen(dict):
+        def __setitem__(self, *_):
+            raise TypeError("frozen")
+
+        def __copy__(self):
+            return self
+
+    tensor, graph = torch.arange(3), Graph()
+    graph.edges, graph.store = tensor, Store({"x": tensor}, graph)
+    plain = Store({"x": 1}, None)
+    pinned, same, thawed = pinmem.torch.pin([graph, plain, Frozen(x=tensor)])
+
+    assert is_pinned(pinned.edges.data_ptr()) and not hasattr(pinned, "unset")
+    assert pinned.store["x"] is pinned.edges is thawed["x"]
+    assert type(pinned.store) is Store and pinned.store.owner is pinned
+    assert graph.edges is graph.store["x"] is tensor and graph.store.owner is graph
+    assert same is plain
+
+
 class Rows(torch.utils.data.Dataset):
     def __init__(self, shared, bad_row=None):
         self.shared, self.bad_row = shared, bad_row
@@ -201,9 +239,9 @@ def test_prefetch_gives_a_loaders_batches_epoch_after_epoch(shared, method):
 
 def test_a_new_pass_ends_an_unfinished_one_only_if_they_share_an_iterator(shared):
     loader = DataLoader(Rows(shared), 1, num_workers=1, persistent_workers=True)
-    batches = pinmem.torch.prefetch(loader)
-    first = iter(batches)
+    first = iter(pinmem.torch.prefetch(loader))
     next(first)
+    batches = pinmem.torch.prefetch(loader)
     assert [batch["name"] for batch in batches] == [[f"row {row}"] for row in range(10)]
     assert producers() == []
     with pytest.raises(pinmem.InvalidError, match="later one"):
@@ -211,6 +249,34 @@ def test_a_new_pass_ends_an_unfinished_one_only_if_they_share_an_iterator(shared
 
     numbers = pinmem.torch.prefetch(range(5))
     assert list(zip(numbers, numbers, strict=True)) == [(n, n) for n in range(5)]
+
+
+def test_a_stuck_loader_holds_up_only_its_own_next_pass(monkeypatch, caplog):
+    monkeypatch.setattr(pinmem.torch._prefetch, "_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(pinmem.torch._prefetch, "_NOTICE_SECONDS", 0)
+    stuck, freed = threading.Event(), threading.Event()
+
+    def numbers():
+        yield 0
+        stuck.set()
+        assert freed.wait(PATIENCE)
+        yield from (1, 2, 3)
+
+    loader = numbers()
+    with pytest.raises(KeyError):
+        for _ in pinmem.torch.prefetch(loader):
+            assert stuck.wait(PATIENCE)
+            raise KeyError
+    assert len(producers()) == 1
+
+    caplog.clear()
+    rest = []
+    second = threading.Thread(target=lambda: rest.extend(pinmem.torch.prefetch(loader)))
+    second.start()
+    wait_until(lambda: "waiting for its loader" in caplog.text)
+    freed.set()
+    second.join()
+    assert (rest, producers()) == ([2, 3], [])
 
 
 def test_a_workers_exception_comes_after_the_good_batches(shared):
@@ -342,7 +408,7 @@ def test_a_failed_fence_keeps_its_memory_and_exit_in_mid_loop_is_clean():
 def test_exit_after_ctrl_c_waits_for_the_loader():
     # A thread that comes out of PyTorch after the interpreter has gone aborts the process.
     source = """
-        import atexit, os, signal, sys, threading, time, torch, pinmem.torch
+        import logging, signal, sys, threading, time, torch, pinmem.torch
 
         def waits_in(name):
             frame = sys._current_frames()[threading.main_thread().ident]
@@ -350,10 +416,22 @@ def test_exit_after_ctrl_c_waits_for_the_loader():
                 frame = frame.f_back
             return frame is not None
 
+        def interrupt_once(*_):
+            if not handled:
+                handled.append(True)
+                raise KeyboardInterrupt
+
+        handled = []
+        signal.signal(signal.SIGINT, interrupt_once)
+        logging.disable()  # on a busy machine the wait may be long enough to be logged
+
         def loader():
             while not waits_in("take"):
                 time.sleep(0.001)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            # One that comes just before the wait begins does not end it.
+            while not handled:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.01)
             while not waits_in("_stop_at_exit"):
                 torch.ones(100).sum()
             print("the loader finished")

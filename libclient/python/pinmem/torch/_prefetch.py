@@ -5,9 +5,12 @@ The two threads meet only through SimpleQueues, which are safe in finalizers and
 
 import atexit
 import contextlib
+import logging
+import math
 import queue
 import sys
 import threading
+import time
 from collections.abc import Generator, Iterable, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
@@ -17,13 +20,19 @@ from . import _cuda
 from ._tensors import Batch, Fence
 
 _T = TypeVar("_T")
-_EXIT_GRACE_SECONDS = 60
+# How long the end of a loop and the exit wait for the loader, together, and when they say so.
+_GRACE_SECONDS = 60.0
+_NOTICE_SECONDS = 5.0
 
 
 class _Producer:
     """One pass over a loader. It fetches a batch for each credit that it is given."""
 
-    def __init__(self, source: Iterator[Any], depth: int, fence: Fence | None) -> None:
+    def __init__(self, loader: Iterable[Any], depth: int, fence: Fence | None) -> None:
+        # On the caller's thread: a DataLoader forks its workers and draws its seed here.
+        source = iter(loader)
+        self.loader = loader
+        self._give_up = math.inf
         self._depth = depth
         self._fence = fence
         self._heap = _session.current().caching_heap()
@@ -38,6 +47,7 @@ class _Producer:
         self._thread.start()
         # A thread that is inside PyTorch when the interpreter goes aborts the process.
         atexit.register(self._stop_at_exit)
+        _producers.add(self)
 
     def _run(self, source: Iterator[Any]) -> None:
         largest = 0
@@ -74,14 +84,15 @@ class _Producer:
         _registration.keep_up(_cuda.has_gpu)
         return data
 
-    def stop(self, patience: float | None) -> None:
+    def stop(self, patience: float) -> None:
+        """Waits that long for the thread, since the loader may be iterated again at once."""
         self._stopping = True
         self._credits.put(None)
-        # The loader may be iterated again at once, so the thread has to be out of it.
         if self._thread is not threading.current_thread():
-            self._thread.join(patience)
+            self._join(patience)
         if not self._thread.is_alive():
             atexit.unregister(self._stop_at_exit)
+            _producers.discard(self)
         with contextlib.suppress(queue.Empty):
             while True:
                 self._results.get_nowait()
@@ -89,8 +100,24 @@ class _Producer:
         _fences.collect()
         self._heap.close()
 
+    def _join(self, patience: float) -> None:
+        self._thread.join(min(patience, _NOTICE_SECONDS))
+        if self._thread.is_alive() and patience > _NOTICE_SECONDS:
+            logging.getLogger("pinmem").warning(
+                "pinmem.torch.prefetch is waiting for its loader to finish a batch"
+            )
+            self._thread.join(None if patience == math.inf else patience - _NOTICE_SECONDS)
+
+    def grace_left(self) -> float:
+        self._give_up = min(self._give_up, time.monotonic() + _GRACE_SECONDS)
+        return max(self._give_up - time.monotonic(), 0)
+
     def _stop_at_exit(self) -> None:
-        self.stop(_EXIT_GRACE_SECONDS)
+        self.stop(self.grace_left())
+
+
+# Those whose threads may still be inside their loaders.
+_producers: set[_Producer] = set()
 
 
 def _has_one_iterator(loader: Iterable[Any]) -> bool:
@@ -106,7 +133,6 @@ class Prefetcher(Generic[_T]):
         self.loader = loader
         self._depth = depth
         self._fence = fence
-        self._latest: _Producer | None = None
 
     def __len__(self) -> int:
         if not isinstance(self.loader, Sized):
@@ -114,25 +140,22 @@ class Prefetcher(Generic[_T]):
         return len(self.loader)
 
     def __iter__(self) -> Generator[_T, None, None]:
-        if self._latest is not None and _has_one_iterator(self.loader):
-            self._latest.stop(None)
-        # iter() on this thread: a DataLoader forks its workers and draws its seed there.
-        producer = self._latest = _Producer(iter(self.loader), self._depth, self._fence)
-        patience = None
+        for earlier in _producers.copy():
+            if earlier.loader is self.loader and _has_one_iterator(self.loader):
+                earlier.stop(math.inf)
+        producer = _Producer(self.loader, self._depth, self._fence)
+        interrupted = False
         try:
             while True:
                 yield producer.take()
         except StopIteration:
             return
         except KeyboardInterrupt:
-            patience = 0  # the loader may be what hangs
+            interrupted = True  # the loader may be what hangs
             raise
         finally:
             if not sys.is_finalizing():
-                producer.stop(patience)
-            # An interrupted one may still be inside the loader, and the next pass waits for it.
-            if self._latest is producer and patience is None:
-                self._latest = None
+                producer.stop(0 if interrupted else producer.grace_left())
 
 
 def prefetch(loader: Iterable[_T], depth: int = 2, *, fence: Fence | None = None) -> Prefetcher[_T]:

@@ -1,13 +1,9 @@
-"""Makes tensors whose memory is fenced when they go, and walks through batches."""
+"""Makes tensors whose memory is fenced when they go."""
 
-import collections
-import contextlib
-import copy
-import dataclasses
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
@@ -15,6 +11,7 @@ import torch
 from .. import _checks, _fences, _native, _registration, _session
 from .._checks import Shape
 from . import _cuda
+from ._structure import map_tensors
 
 Fence: TypeAlias = Callable[[], _fences.Event]
 _T = TypeVar("_T")
@@ -72,59 +69,7 @@ class Batch:
 
     def pin(self, data: Any) -> Any:
         """The same structure around pinned copies. `data` itself is left as it was."""
-        if isinstance(data, torch.Tensor):
-            return self.copy(data)
-        if isinstance(data, str | bytes | bytearray):
-            return data
-        if isinstance(data, Mapping):
-            return _like_mapping(data, {key: self.pin(value) for key, value in data.items()})
-        if isinstance(data, tuple | MutableSequence):
-            return _like_sequence(data, [self.pin(item) for item in data])
-        if dataclasses.is_dataclass(data) and not isinstance(data, type):
-            clone = copy.copy(data)
-            for field in dataclasses.fields(data):
-                if hasattr(data, field.name):
-                    object.__setattr__(clone, field.name, self.pin(getattr(data, field.name)))
-            return clone
-        # PyTorch's mark of a custom batch. Its method would pin with PyTorch's own allocator.
-        if hasattr(type(data), "pin_memory") and hasattr(data, "__dict__"):
-            clone = copy.copy(data)
-            vars(clone).update(self.pin(vars(data)))
-            return clone
-        return data
-
-
-def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    # A shallow copy of any other mapping might share the dict inside with the original.
-    if isinstance(model, dict | collections.UserDict):
-        clone = copy.copy(model)
-        for key, value in items.items():
-            clone[key] = value
-        return clone
-    try:
-        return cast(Any, type(model))(items)
-    except TypeError:
-        return items
-
-
-def _like_sequence(model: Any, items: list[Any]) -> Any:
-    if all(new is old for new, old in zip(items, model, strict=True)):
-        return model
-    if isinstance(model, list | collections.deque | collections.UserList):
-        clone = copy.copy(model)
-        for index, item in enumerate(items):
-            clone[index] = item
-        return clone
-    # This passes over a subclass's own constructor. Tuples that are written in C refuse it.
-    with contextlib.suppress(TypeError):
-        record = tuple.__new__(type(model), items)
-        if hasattr(model, "__dict__"):
-            vars(record).update(vars(model))
-        return record
-    try:
-        return type(model)(items)
-    except TypeError:
-        return items
+        return map_tensors(self.copy, data)
 
 
 def _deliver(make: Callable[[Batch], _T], fence: Fence | None) -> _T:
