@@ -57,8 +57,9 @@ int main(int argc, char** argv) {
 
     // Both must come before the first thread, which is the log's.
     service::prepare_process();
-    state::Inheritance inheritance = state::take_inheritance();
+    auto inheritance = state::take_inheritance();
     log::start();
     if (release_only) return report(service::release_hugepages(options));
-    return report(service::run(options, std::move(inheritance)));
+    if (!inheritance) return report(inheritance.error());
+    return report(service::run(options, std::move(*inheritance)));
 }

@@ -39,6 +39,18 @@ bool collapse(char* start, uint64_t bytes) {
     return false;
 }
 
+Result<std::string> pool_of(int fd) {
+    std::array<char, 300> buffer{};
+    const std::string path = proc_path(fd);
+    if (readlink(path.c_str(), buffer.data(), buffer.size() - 1) < 0) {
+        return system_error(errno, "cannot read ", path);
+    }
+    const std::string link = buffer.data();  // "/memfd:pinmem:POOL (deleted)"
+    const std::string prefix = concat("/memfd:", kNamePrefix);
+    if (!link.starts_with(prefix)) return fail(EINVAL, "it is not one of pinmemd's memfds");
+    return link.substr(prefix.size(), link.find(' ') - prefix.size());
+}
+
 }  // namespace
 
 uint64_t Material::page_size() const {
@@ -70,7 +82,9 @@ Result<std::shared_ptr<Extent>> Extent::create(const std::string& pool, Material
 
 Result<std::shared_ptr<Extent>> Extent::inherit(Fd fd) {
     auto extent = std::make_shared<Extent>(std::move(fd));
-    if (extent->pool().empty()) return fail(EINVAL, "it is not one of pinmemd's memfds");
+    auto pool = pool_of(extent->fd());
+    if (!pool) return pool.error();
+    extent->inherited_pool_ = std::move(*pool);
     if (const Status status = extent->identify(); !status) return status.error();
     struct statfs system {};
     if (fstatfs(extent->fd(), &system) < 0) return system_error(errno, "fstatfs failed");
@@ -92,15 +106,6 @@ Status Extent::identify() {
     file_id_ = {status.st_dev, status.st_ino};
     initial_bytes_ = static_cast<uint64_t>(status.st_size);
     return {};
-}
-
-std::string Extent::pool() const {
-    std::array<char, 300> buffer{};
-    if (readlink(proc_path(fd()).c_str(), buffer.data(), buffer.size() - 1) < 0) return "";
-    const std::string link = buffer.data();  // "/memfd:pinmem:POOL (deleted)"
-    const std::string prefix = concat("/memfd:", kNamePrefix);
-    if (!link.starts_with(prefix)) return "";
-    return link.substr(prefix.size(), link.find(' ') - prefix.size());
 }
 
 Status Extent::map(uint64_t bytes) {

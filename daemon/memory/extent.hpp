@@ -61,7 +61,7 @@ public:
     FileId file_id() const { return file_id_; }
     void* data() const { return base_; }
     // The pool that an inherited extent was made for, by its name.
-    std::string pool() const;
+    const std::string& inherited_pool() const { return inherited_pool_; }
     // As found when it was made or inherited.
     uint64_t initial_bytes() const { return initial_bytes_; }
     Material material() const { return material_; }
@@ -76,6 +76,7 @@ private:
     Fd fd_;
     FileId file_id_;
     Material material_;
+    std::string inherited_pool_;
     uint64_t initial_bytes_ = 0;
     char* base_ = nullptr;
     uint64_t mapped_ = 0;

@@ -47,8 +47,11 @@ const std::vector<int>& nodes() {
 }
 
 uint64_t node_ram(int node) {
-    if (nodes().size() > 1) return static_cast<uint64_t>(numa_node_size64(node, nullptr));
-    return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(getpagesize());
+    const long long own = nodes().size() > 1 ? numa_node_size64(node, nullptr) : -1;
+    if (own >= 0) return static_cast<uint64_t>(own);
+    // An even part, where sysfs cannot be read.
+    const auto pages = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES));
+    return pages / nodes().size() * static_cast<uint64_t>(getpagesize());
 }
 
 unsigned node_cpus(int node) {

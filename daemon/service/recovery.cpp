@@ -23,7 +23,7 @@ bool interchangeable(const state::ExtentRecord& record, memory::Material materia
 state::ExtentRecord guess_record(const memory::Extent& extent) {
     const auto [backing, unit] = extent.material();
     const auto [device, inode] = extent.file_id();
-    const std::string pool = extent.pool();
+    const std::string& pool = extent.inherited_pool();
     int32_t node = 0;
     const size_t digits = pool.find_last_not_of("0123456789") + 1;
     std::from_chars(pool.data() + digits, pool.data() + pool.size(), node);
@@ -38,7 +38,7 @@ public:
         : site_(site), warehouse_(warehouse), snapshot_(std::move(snapshot)) {}
 
     void restore_overrides();
-    void sort_out(std::vector<state::StoredFd> stored);
+    Status sort_out(std::vector<state::StoredFd> stored);
     Status open_pools();
     void enter_all();
 
@@ -52,7 +52,7 @@ private:
         std::vector<Part> parts;
     };
 
-    void inherit(std::vector<state::StoredFd> stored);
+    Status inherit(std::vector<state::StoredFd> stored);
     Goods claim(const state::ExtentRecord& record);
     void sort_out_leases();
     void sort_out_rest();
@@ -89,9 +89,10 @@ void Recovery::restore_overrides() {
     save_overrides(site_);
 }
 
-void Recovery::inherit(std::vector<state::StoredFd> stored) {
+Status Recovery::inherit(std::vector<state::StoredFd> stored) {
     for (auto& [fd, name] : stored) {
         auto extent = memory::Extent::inherit(std::move(fd));
+        if (!extent && is_out_of_resources(extent.error().code)) return extent.error();
         const auto slot = extent ? site_.store.inherit(name) : std::nullopt;
         if (!slot) state::FdStore::remove(name);
         if (!extent) {
@@ -101,6 +102,7 @@ void Recovery::inherit(std::vector<state::StoredFd> stored) {
         const memory::FileId file = (*extent)->file_id();
         inherited_[file] = {.extent = std::move(*extent), .slot = slot};
     }
+    return {};
 }
 
 // With its fd, if that came back.
@@ -175,10 +177,11 @@ void Recovery::sort_out_rest() {
     }
 }
 
-void Recovery::sort_out(std::vector<state::StoredFd> stored) {
-    inherit(std::move(stored));
+Status Recovery::sort_out(std::vector<state::StoredFd> stored) {
+    if (Status status = inherit(std::move(stored)); !status) return status;
     sort_out_leases();
     sort_out_rest();
+    return {};
 }
 
 uint64_t Recovery::held(const std::string& pool, memory::Material material) const {
@@ -291,7 +294,7 @@ Status recover(Site& site, Warehouse& warehouse, Reaper& reaper,
         if (!attempt) return attempt.error();
         site.cuda.use(std::move(*attempt));
     }
-    recovery.sort_out(std::move(stored));
+    if (Status status = recovery.sort_out(std::move(stored)); !status) return status;
     if (Status status = recovery.open_pools(); !status) return status;
     recovery.enter_all();
 

@@ -47,10 +47,11 @@ StoreLimit configured_limit() {
 
 }  // namespace
 
-Inheritance take_inheritance() {
+Result<Inheritance> take_inheritance() {
     Inheritance inheritance;
     char** names = nullptr;
     const int count = sd_listen_fds_with_names(1, &names);
+    if (count < 0) return system_error(-count, "cannot take over the fds that systemd passed");
     for (int i = 0; i < count; ++i) {
         Fd fd(SD_LISTEN_FDS_START + i);
         if (!inheritance.listener && sd_is_socket(fd.get(), AF_UNIX, 0, 1) > 0) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/fd.hpp"
+#include "common/result.hpp"
 
 namespace pinmem::state {
 
@@ -29,7 +30,7 @@ struct Inheritance {
     Fd listener;
     std::vector<StoredFd> stored;
 };
-Inheritance take_inheritance();
+Result<Inheritance> take_inheritance();
 
 struct StoreLimit {
     uint32_t slots = 0;    // FileDescriptorStoreMax, as far as the names allow; 0 outside systemd

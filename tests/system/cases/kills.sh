@@ -37,18 +37,23 @@ case_fifty_kills_under_writing_clients_lose_nothing() {
     expect_eq "$(hugepages)" "32 32"
 }
 
+# trace PID CALL FAULT: strace injects that fault. Sets `tracer`.
+trace() {
+    : >attached
+    strace -f -o /dev/null -p "$1" -e "trace=$2" -e "inject=$2:$3" 2>attached &
+    tracer=$!
+    wait_for grep -q attached attached
+}
+
 # killed_at CALL COMMAND...: the daemon dies as any of its threads enters that system call, which
 # the command must bring about.
 killed_at() {
     local pid tracer
     pid=$(unit_property MainPID)
-    : >attached
-    strace -f -o /dev/null -p "$pid" -e "trace=$1" -e "inject=$1:signal=KILL" 2>attached &
-    tracer=$!
-    wait_for grep -q attached attached
+    trace "$pid" "$1" signal=KILL
     "${@:2}"
     wait_for replaced "$pid"
-    wait $tracer || true
+    wait "$tracer" || true
 }
 
 # holds MIB: that much is leased, and all the rest is stock that nobody else has.
@@ -93,6 +98,33 @@ case_a_kill_at_each_step_loses_nothing() {
     killed_at ftruncate revoke_unanswered "${CLIENT_PID[user]}"
     holds 4
 }
+
+# The next daemon stops itself while the file `pause` exists, so that strace is there in time.
+case_a_start_that_lacks_memory_keeps_what_is_stored() {
+    local call pid tracer
+    # shellcheck disable=SC2016  # for systemd, and then for its shell
+    fresh_service $'[[pool]]\nsize = "32M"' ExecStart= \
+        'ExecStart=/bin/sh -c "[ ! -e /run/pinmem/pause ] || kill -STOP $$$$; exec pinmemd"'
+    client acquire 10M,name=weights,persist fill publish
+    wait_for settled
+
+    for call in readlink fstatfs; do
+        touch /run/pinmem/pause
+        kill -KILL "$(unit_property MainPID)"
+        wait_for is_paused
+        rm /run/pinmem/pause
+        pid=$(unit_property MainPID)
+        trace "$pid" $call error=ENOMEM
+        kill -CONT "$pid"
+        wait_for replaced "$pid"
+        wait "$tracer" || true
+        client open weights verify
+    done
+    wait_for journal_has "fstatfs failed: Cannot allocate memory"
+    expect_eq "$(property ZeroedBytes)" 0
+}
+
+is_paused() { grep -q '^State:.*stopped' "/proc/$(unit_property MainPID)/status"; }
 
 revoke_unanswered() { ! pinmemctl revoke process "$1"; }
 
