@@ -43,7 +43,9 @@ foreach loop : event_loops
     'suite': 'integration',
     'timeout': 600,
   }
-  test('daemon-' + loop, daemon_test, protocol: 'gtest', kwargs: on_loop)
+  # The sweep of a start takes long, and the event loop has no part in reading what is stored.
+  filter = loop == 'epoll' ? [] : ['--gtest_filter=-*OfAStart/*']
+  test('daemon-' + loop, daemon_test, args: filter, protocol: 'gtest', kwargs: on_loop)
   test('machine-' + loop, machine_test, protocol: 'gtest', kwargs: on_loop)
   test('short-soak-' + loop, soak, args: ['--clients', '32', '--kills', '300'], kwargs: on_loop)
 endforeach
