@@ -13,7 +13,10 @@ using Wide = __uint128_t;
 
 constexpr std::string_view kPrefixes = "KMGTP";
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kExamples = R"( (write it like "512M", "1.5G", "25%" or "unlimited"))";
+constexpr std::string_view kAmounts = R"( (write it like "512M", "1.5G", "25%" or "unlimited"))";
+constexpr std::string_view kSizes = R"( (write it like "512M" or "1.5G"))";
+// Far above any memory, and far enough below 2^64 to be rounded up.
+constexpr uint64_t kLargestSize = uint64_t{1} << 60U;
 constexpr uint64_t kPercent = Amount::kWhole / 100;
 // More decimals than this change nothing, even in pebibytes.
 constexpr size_t kMostDecimals = 18;
@@ -50,16 +53,15 @@ Wide scale(std::string_view whole, std::string_view decimals, uint64_t unit) {
     return number(whole) * unit + number(decimals) * unit / divisor;
 }
 
-}  // namespace
-
-Result<Amount> parse_amount(std::string_view text) {
+// A number and its unit.
+Result<Amount> parse_quantity(std::string_view text, bool size_only) {
     const std::string folded = fold(text);
-    if (folded == "unlimited" || folded == "infinity" || folded == "max") return Amount{};
+    const std::string_view examples = size_only ? kSizes : kAmounts;
     if (folded.find(',') != std::string::npos) {
         return fail(EINVAL, quote(text), " is ambiguous: a comma could mark decimals or thousands",
                     R"( (use a point, as in "1.5G", or no separator, as in "1500M"))");
     }
-    if (folded.starts_with('-')) return fail(EINVAL, quote(text), " is negative", kExamples);
+    if (folded.starts_with('-')) return fail(EINVAL, quote(text), " is negative", examples);
 
     std::string_view rest = folded;
     const std::string_view whole = take_digits(rest);
@@ -68,20 +70,21 @@ Result<Amount> parse_amount(std::string_view text) {
         rest.remove_prefix(1);
         decimals = take_digits(rest);
     }
-    if (whole.empty() && decimals.empty()) {
-        return fail(EINVAL, quote(text), " is not a size", kExamples);
+    if ((whole.empty() && decimals.empty()) || (size_only && rest.ends_with('%'))) {
+        return fail(EINVAL, quote(text), " is not a size", examples);
     }
     const auto unit = unit_value(fold(rest));
     if (!unit) {
-        return fail(EINVAL, quote(text), " has the unknown unit ", quote(fold(rest)), kExamples);
+        return fail(EINVAL, quote(text), " has the unknown unit ", quote(fold(rest)), examples);
     }
     if (*unit == 1 && !decimals.empty()) {
-        return fail(EINVAL, quote(text), " has decimals but no unit", kExamples);
+        return fail(EINVAL, quote(text), " has decimals but no unit", examples);
     }
 
     const bool share = *unit == kPercent;
     const Wide value = scale(whole, decimals, *unit);
     if (share && value > Amount::kWhole) return fail(EINVAL, quote(text), " is more than 100%");
+    if (size_only && value > kLargestSize) return fail(EINVAL, quote(text), " is too large");
     if (value > kUnlimited) {
         return fail(EINVAL, quote(text), R"( is too large (for no limit, write "unlimited"))");
     }
@@ -89,6 +92,20 @@ Result<Amount> parse_amount(std::string_view text) {
         return fail(EINVAL, quote(text), " is so small that it would allow nothing");
     }
     return Amount{static_cast<uint64_t>(value), share};
+}
+
+}  // namespace
+
+Result<Amount> parse_amount(std::string_view text) {
+    const std::string folded = fold(text);
+    if (folded == "unlimited" || folded == "infinity" || folded == "max") return Amount{};
+    return parse_quantity(text, false);
+}
+
+Result<uint64_t> parse_size(std::string_view text) {
+    const Result<Amount> amount = parse_quantity(text, true);
+    if (!amount) return amount.error();
+    return amount->value;
 }
 
 std::string format_amount(Amount amount) {

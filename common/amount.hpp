@@ -26,6 +26,9 @@ struct Amount {
 // "1G", "1 GiB", "0.5g", "25%", "4096" or "unlimited".
 Result<Amount> parse_amount(std::string_view text);
 
+// The same, where neither a share nor "unlimited" has a meaning.
+Result<uint64_t> parse_size(std::string_view text);
+
 // Exact, unlike format_size: "1536M", "12.5%", "unlimited". parse_amount reads it back.
 std::string format_amount(Amount amount);
 

@@ -14,8 +14,9 @@ pinmemctl - show and control the pinned-memory service
 root may change anything. *load*, *rm* and *list names* use the daemon's socket
 instead, as does *bench*, and act as the calling user. *doctor* uses both.
 
-A _SIZE_ is written as in *pinmem.toml*(5): 512M, 1.5G, 25% or unlimited. Units
-are binary. A _TIME_ is a number with ms, s, m, h or d; a plain number is seconds.
+A _SIZE_ is written as in *pinmem.toml*(5): 512M, 1.5G, 25% or unlimited;
+*--size* takes neither of the last two. Units are binary. A _TIME_ is a number
+with ms, s, m, h or d; a plain number is seconds.
 
 # OPTIONS
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <set>
 
 #include "common/files.hpp"
 #include "common/size.hpp"
@@ -123,15 +124,17 @@ Finding check_restart(const Value& summary) {
 }
 
 void check_quotas(const Value& accounts, Findings& findings) {
+    std::set<std::string> tiny_rules;
     for (const Value& account : accounts.items()) {
         const uint64_t used = account["used_bytes"].number();
         const uint64_t limit = account["limit_bytes"].number();
         const std::string who = concat(account["kind"].text(), " ", account["name"].text());
-        if (allows_no_page(limit)) {
+        const std::string rule = concat(account["kind"].text(), " ", account["rule"].text());
+        if (allows_no_page(limit) && tiny_rules.insert(rule).second) {
             findings.push_back({kWarning, "quotas",
-                                concat("the limit of ", who, " is ", format_size(limit),
+                                concat("the limit of ", rule, " is ", format_size(limit),
                                        ", which is less than a page and allows nothing"),
-                                R"(a plain number is bytes: give a unit, as in "16G")"});
+                                "raise it to 2M or more (a plain number is bytes)"});
         }
         if (used <= limit) continue;
         findings.push_back(

@@ -56,13 +56,9 @@ CLI::Validator duration() {
 
 CLI::Validator size() {
     const auto convert = [](std::string& text) -> std::string {
-        const Result<Amount> amount = parse_amount(text);
-        if (!amount) return amount.error().message;
-        // Far above any memory, and far enough below 2^64 to be rounded up.
-        if (amount->share || amount->value >= uint64_t{1} << 60U) {
-            return concat(quote(text), " is not a size such as 512M or 1.5G");
-        }
-        text = std::to_string(amount->value);
+        const Result<uint64_t> bytes = parse_size(text);
+        if (!bytes) return bytes.error().message;
+        text = std::to_string(*bytes);
         return {};
     };
     return {convert, ""};

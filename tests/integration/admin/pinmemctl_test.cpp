@@ -221,10 +221,17 @@ TEST(Doctor, WarnsOfWhatIsSecondBest) {
 
 TEST(Doctor, WarnsOfAQuotaThatAllowsNoPage) {
     const Node node(small_pool() + "[quota.user]\n65534 = 16\n");
-    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}), "quotas"), "warning: a plain number");
+    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}), "quotas"), "warning: raise it to 2M");
     EXPECT_CONTAINS(node.ok({"quota", "set", "user", "65534", "16K"}), "16 KiB, which is less");
     EXPECT_CONTAINS(node.ok({"quota", "set", "user", "65534", "2M"}), "is now 2M.");
     EXPECT_FALSE(contains(node.ok({"doctor"}), "less than a page"));
+
+    const RawClient client = node.daemon.connect();
+    node.ok({"quota", "set", "process", "default", "1M"});
+    EXPECT_EQ(
+        jq(R"([.. | strings | select(test("less than a page"))] | join("; "))",
+           node.ctl({"doctor", "--json"}).out),
+        "the limit of process default is 1 MiB, which is less than a page and allows nothing");
 }
 
 TEST(Doctor, TransparentHugepagesThatRunOutAreNoSilentFallback) {
@@ -395,10 +402,14 @@ TEST(CommandLine, ASizeIsSpeltAsInTheConfiguration) {
     for (const auto& [size, cause] : {std::pair{"1,5G", "is ambiguous"},
                                       {"1e3", "unknown unit"},
                                       {"25%", "is not a size"},
+                                      {"abc", R"(like "512M" or "1.5G")"},
+                                      {"2000P", "is too large"},
+                                      {"99999P", "is too large"},
                                       {"unlimited", "is not a size"}}) {
         const Output refused = node.ctl({"bench", "--size", size});
         EXPECT_EQ(refused.status, 2) << size;
         EXPECT_CONTAINS(refused.err, cause);
+        EXPECT_FALSE(contains(refused.err, "\"unlimited\")")) << refused.err;
     }
 }
 
