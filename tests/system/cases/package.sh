@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # The Debian packages, from install to purge.
 
-# shellcheck disable=SC2034  # for the driver
-CASE_TIMEOUT=300
-
 # To be quick, the build is unoptimised and borrows the tests' precompiled header, and the next
 # version is the same files under a higher number.
 host_prepare() {

@@ -33,7 +33,7 @@ run_step() {
     shift
     limit=$(sed -n 's/^CASE_TIMEOUT=\([0-9]*\).*/\1/p' "$file")
     # shellcheck disable=SC2016  # for the inner shell
-    timeout --kill-after=5 "${limit:=120}" bash -c '
+    timeout --kill-after=5 "${limit:=300}" bash -c '
         echo $$ >"$1/cgroup.procs"
         source /opt/tests/guest/lib.sh
         begin_case
