@@ -45,13 +45,14 @@ def new_array(
 def one_array(data: ArrayLike) -> NDArray[Any]:
     """Like numpy.asarray, but refuses what that would silently change."""
     items = data if isinstance(data, tuple | list) else [data]
-    arrays = [item for item in items if getattr(item, "ndim", 0) > 0]
-    if any(isinstance(item, np.ma.MaskedArray) for item in (data, *arrays)):
+    kinds = {type(data), *map(type, items)}
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
         raise TypeError("a masked array would lose its mask (take its filled() and its mask apart)")
-    # Texts of different lengths lose nothing in the longest.
-    dtypes = [np.asarray(array).dtype for array in arrays]
-    if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in dtypes}) > 1:
-        raise TypeError("these would become one array of one dtype (take each array by itself)")
+    # Python's own numbers have no dtype to lose, nor texts their ends in the longest.
+    if len(items) > 1 and any(hasattr(kind, "dtype") for kind in kinds):
+        dtypes = {np.asarray(item).dtype for item in items if type(item) not in (int, float, bool)}
+        if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in dtypes}) > 1:
+            raise TypeError("these would become one array of one dtype (take each array by itself)")
     return np.asarray(data)
 
 

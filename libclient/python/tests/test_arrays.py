@@ -177,9 +177,15 @@ def test_pin_refuses_what_one_array_cannot_hold():
     for data in (masked, (masked, masked), [masked]):
         with pytest.raises(TypeError, match="mask"):
             pinmem.pin(data)
-    for kind in (tuple, list):
+    floats, large = np.ones(2, np.float32), 2**53 + 1
+    for data in (
+        [floats, np.ones(2, np.int64)],
+        (floats, [large, 2]),
+        (np.int64(large), np.float32(1)),
+        (np.array(1), np.array("a")),
+    ):
         with pytest.raises(TypeError, match="one dtype"):
-            pinmem.pin(kind([np.ones(2, np.float32), np.ones(2, np.int64)]))
+            pinmem.pin(data)
     assert pinmem.pin((1, np.float64(2.5))).tolist() == [1, 2.5]
     assert pinmem.pin([np.array(["a"]), np.array(["bb"])]).tolist() == [["a"], ["bb"]]
 

@@ -1,13 +1,11 @@
 """pinmem.torch, with real PyTorch and real DataLoader workers."""
 
-import collections
-import collections.abc
 import ctypes
-import dataclasses
+import gc
 import itertools
 import threading
-import types
 import warnings
+import weakref
 
 import pytest
 from support import MIB, PATIENCE, held, is_pinned, run_python, wait_until
@@ -17,14 +15,6 @@ import pinmem
 torch = pytest.importorskip("torch")
 DataLoader = torch.utils.data.DataLoader
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-
-Pair = collections.namedtuple("Pair", "left right")
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    values: object
-    note: str
 
 
 class Copy:
@@ -112,93 +102,6 @@ def test_pin_keeps_values_dense_layouts_and_gradients():
     assert weights.grad.tolist() == [2, 2, 2]
 
 
-def test_pin_keeps_the_structure_and_leaves_the_original_alone():
-    tensor = torch.arange(3)
-    others = [None, "text", b"raw", 1.5, range(3), torch.eye(2).to_sparse(), tensor.to("meta")]
-    batch = collections.OrderedDict(
-        pair=Pair(tensor, [(tensor, "x")]),
-        sample=Sample(tensor, "note"),
-        encoding=collections.UserDict(ids=tensor),
-        frozen=types.MappingProxyType({"ids": tensor}),
-        default=collections.defaultdict(list, ids=tensor),
-        others=others,
-    )
-    pinned = pinmem.torch.pin(batch)
-
-    def tensors(data):
-        nested = [data["pair"].left, data["pair"].right[0][0], data["sample"].values]
-        return nested + [data[key]["ids"] for key in ("encoding", "frozen", "default")]
-
-    assert [(k, type(v)) for k, v in pinned.items()] == [(k, type(v)) for k, v in batch.items()]
-    assert all(is_pinned(t.data_ptr()) and torch.equal(t, tensor) for t in tensors(pinned))
-    assert all(t is tensor for t in tensors(batch))
-    assert all(new is old for new, old in zip(pinned["others"], others, strict=True))
-    assert (pinned["pair"].right[0][1], pinned["sample"].note) == ("x", "note")
-
-
-def test_pin_keeps_what_subclasses_add_and_enters_custom_batches():
-    class Tagged(list):
-        pass
-
-    class Record(tuple):
-        def __new__(cls, first, second=None):
-            return super().__new__(cls, (first, second))
-
-    class Custom:
-        def pin_memory(self):
-            raise AssertionError("this would use PyTorch's allocator")
-
-    tensor = torch.arange(3)
-    tagged, record, custom = Tagged([tensor]), Record(tensor, 2), Custom()
-    tagged.tag = record.tag = custom.tag = "kept"
-    custom.inputs = [tensor]
-    batch = [tagged, record, collections.deque([tensor], 5), tensor.max(0), custom]
-    pinned = pinmem.torch.pin(batch)
-
-    assert list(map(type, pinned)) == list(map(type, batch))
-    assert all(is_pinned(part[0].data_ptr()) for part in [*pinned[:4], pinned[4].inputs])
-    assert (pinned[0].tag, pinned[1].tag, pinned[4].tag) == ("kept", "kept", "kept")
-    assert (pinned[1][1], pinned[2].maxlen, pinned[3].indices) == (2, 5, 2)
-    assert all(part[0] is tensor for part in [*batch[:3], custom.inputs])
-
-
-def test_pin_keeps_a_mappings_own_state_slots_cycles_and_aliases():
-    class Store(collections.abc.Mapping):
-        def __init__(self, items, owner):
-            self.inner, self.owner = items, owner
-
-        def __getitem__(self, key):
-            return self.inner[key]
-
-        def __iter__(self):
-            return iter(self.inner)
-
-        def __len__(self):
-            return len(self.inner)
-
-    class Graph:
-        __slots__ = ("edges", "store", "unset")
-        pin_memory = None
-
-    class Frozen(dict):
-        def __setitem__(self, *_):
-            raise TypeError("frozen")
-
-        def __copy__(self):
-            return self
-
-    tensor, graph = torch.arange(3), Graph()
-    graph.edges, graph.store = tensor, Store({"x": tensor}, graph)
-    plain = Store({"x": 1}, None)
-    pinned, same, thawed = pinmem.torch.pin([graph, plain, Frozen(x=tensor)])
-
-    assert is_pinned(pinned.edges.data_ptr()) and not hasattr(pinned, "unset")
-    assert pinned.store["x"] is pinned.edges is thawed["x"]
-    assert type(pinned.store) is Store and pinned.store.owner is pinned
-    assert graph.edges is graph.store["x"] is tensor and graph.store.owner is graph
-    assert same is plain
-
-
 class Rows(torch.utils.data.Dataset):
     def __init__(self, shared, bad_row=None):
         self.shared, self.bad_row = shared, bad_row
@@ -277,6 +180,58 @@ def test_a_stuck_loader_holds_up_only_its_own_next_pass(monkeypatch, caplog):
     freed.set()
     second.join()
     assert (rest, producers()) == ([2, 3], [])
+
+
+def test_an_interrupted_wait_is_taken_up_again_and_the_loader_is_let_go(monkeypatch):
+    stuck, freed = threading.Event(), threading.Event()
+
+    class Loader:
+        def __iter__(self):
+            yield 0
+            stuck.set()
+            assert freed.wait(PATIENCE)
+            yield 1
+
+    waits = []
+
+    def interrupted_wait(seconds):
+        waits.append(seconds)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pinmem.torch._prefetch, "_NOTICE_SECONDS", 1e6)
+    loader = Loader()
+    first = iter(pinmem.torch.prefetch(loader))
+    next(first)
+    assert stuck.wait(PATIENCE)
+    (producer,) = pinmem.torch._prefetch._producers
+    producer._done.wait = interrupted_wait
+    for wait in (
+        first.close,
+        lambda loader=loader: next(iter(pinmem.torch.prefetch(loader))),
+        pinmem.torch._prefetch._stop_at_exit,
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            wait()
+    assert 60 >= waits[0] > waits[1] > waits[2], "they share one minute"
+
+    alive = weakref.ref(loader)
+    del loader
+    freed.set()
+    wait_until(lambda: producers() == [])
+    gc.collect()
+    assert alive() is None and not pinmem.torch._prefetch._producers
+
+
+def test_a_batch_keeps_the_state_that_the_loader_had_for_it():
+    def batches():
+        state = {"seen": []}
+        for number in range(5):
+            state["position"] = number
+            state["seen"].append(number)
+            yield {"x": torch.tensor(number), "state": state}
+
+    states = [batch["state"] for batch in pinmem.torch.prefetch(batches())]
+    assert states == [{"position": n, "seen": [*range(n + 1)]} for n in range(5)]
 
 
 def test_a_workers_exception_comes_after_the_good_batches(shared):

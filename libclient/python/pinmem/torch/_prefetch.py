@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import logging
 import math
+import os
 import queue
 import sys
 import threading
@@ -30,8 +31,11 @@ class _Producer:
 
     def __init__(self, loader: Iterable[Any], depth: int, fence: Fence | None) -> None:
         # On the caller's thread: a DataLoader forks its workers and draws its seed here.
-        source = iter(loader)
+        self._source = iter(loader)
         self.loader = loader
+        self._process = os.getpid()
+        # Not Thread.is_alive(), which an interrupted join() makes false.
+        self._done = threading.Event()
         self._give_up = math.inf
         self._depth = depth
         self._fence = fence
@@ -41,24 +45,31 @@ class _Producer:
         self._results: queue.SimpleQueue[tuple[Batch, Any] | BaseException] = queue.SimpleQueue()
         for _ in range(depth):
             self._credits.put(None)
-        self._thread = threading.Thread(
-            target=self._run, args=(source,), name="pinmem-prefetch", daemon=True
-        )
-        self._thread.start()
-        # A thread that is inside PyTorch when the interpreter goes aborts the process.
-        atexit.register(self._stop_at_exit)
+        self._thread = threading.Thread(target=self._run, name="pinmem-prefetch", daemon=True)
+        # Anew each time, so that it comes before the hooks that end the loader's workers.
+        atexit.unregister(_stop_at_exit)
+        atexit.register(_stop_at_exit)
         _producers.add(self)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            _producers.discard(self)
+            raise
 
-    def _run(self, source: Iterator[Any]) -> None:
+    def _run(self) -> None:
         largest = 0
         try:
             while True:
                 self._credits.get()
                 if self._stopping:
                     return
-                largest = max(largest, self._produce(next(source), largest))
+                largest = max(largest, self._produce(next(self._source), largest))
         except BaseException as error:
             self._results.put(error)
+        finally:
+            self._source = self.loader = iter(())
+            _producers.discard(self)
+            self._done.set()
 
     def _produce(self, data: Any, largest: int) -> int:
         if self._stopping:
@@ -88,11 +99,8 @@ class _Producer:
         """Waits that long for the thread, since the loader may be iterated again at once."""
         self._stopping = True
         self._credits.put(None)
-        if self._thread is not threading.current_thread():
+        if self._process == os.getpid() and self._thread is not threading.current_thread():
             self._join(patience)
-        if not self._thread.is_alive():
-            atexit.unregister(self._stop_at_exit)
-            _producers.discard(self)
         with contextlib.suppress(queue.Empty):
             while True:
                 self._results.get_nowait()
@@ -101,27 +109,36 @@ class _Producer:
         self._heap.close()
 
     def _join(self, patience: float) -> None:
-        self._thread.join(min(patience, _NOTICE_SECONDS))
-        if self._thread.is_alive() and patience > _NOTICE_SECONDS:
+        if not self._done.wait(min(patience, _NOTICE_SECONDS)) and patience > _NOTICE_SECONDS:
             logging.getLogger("pinmem").warning(
                 "pinmem.torch.prefetch is waiting for its loader to finish a batch"
             )
-            self._thread.join(None if patience == math.inf else patience - _NOTICE_SECONDS)
+            self._done.wait(None if patience == math.inf else patience - _NOTICE_SECONDS)
+        if self._done.is_set():
+            self._thread.join()
 
     def grace_left(self) -> float:
         self._give_up = min(self._give_up, time.monotonic() + _GRACE_SECONDS)
         return max(self._give_up - time.monotonic(), 0)
 
-    def _stop_at_exit(self) -> None:
-        self.stop(self.grace_left())
+    def make_way(self, loader: Iterable[Any]) -> None:
+        """Before another pass over `loader`."""
+        if loader is not self.loader:
+            return
+        if isinstance(loader, Iterator) or getattr(loader, "persistent_workers", False):
+            self.stop(math.inf)  # the passes would share one iterator
+        elif self._stopping and not getattr(loader, "num_workers", 0):
+            self.stop(self.grace_left())  # two threads would be in one data set
 
 
 # Those whose threads may still be inside their loaders.
 _producers: set[_Producer] = set()
 
 
-def _has_one_iterator(loader: Iterable[Any]) -> bool:
-    return isinstance(loader, Iterator) or bool(getattr(loader, "persistent_workers", False))
+def _stop_at_exit() -> None:
+    # A thread that is inside PyTorch when the interpreter goes aborts the process.
+    for producer in _producers.copy():
+        producer.stop(producer.grace_left())
 
 
 class Prefetcher(Generic[_T]):
@@ -141,8 +158,7 @@ class Prefetcher(Generic[_T]):
 
     def __iter__(self) -> Generator[_T, None, None]:
         for earlier in _producers.copy():
-            if earlier.loader is self.loader and _has_one_iterator(self.loader):
-                earlier.stop(math.inf)
+            earlier.make_way(self.loader)
         producer = _Producer(self.loader, self._depth, self._fence)
         interrupted = False
         try:

@@ -1,69 +1,81 @@
 """Copies a batch's structure around new tensors, and leaves the original as it was.
 
-No constructor is called where that can be helped, since it would not restore what else the
-original carries.
+A constructor is the last resort, since it would not restore what else the original carries.
 """
 
 import collections
 import contextlib
 import copy
 import dataclasses
+import itertools
 import types
 from collections.abc import Callable, Iterable, Mapping, MutableSequence
 from typing import Any
 
 import torch
 
-_PLAIN = {int, float, bool, str, bytes, type(None)}
+_PLAIN = {int, float, bool, str, bytes, bytearray, type(None)}
 _DICTS = (dict, collections.UserDict)
 _LISTS = (list, collections.deque, collections.UserList)
-
-
-def _has_parts_in_attributes(data: Any) -> bool:
-    # pin_memory() is PyTorch's mark of a custom batch. It would pin with PyTorch's own allocator.
-    kind = type(data)
-    return (
-        dataclasses.is_dataclass(kind)
-        or hasattr(kind, "pin_memory")
-        or isinstance(data, Mapping | MutableSequence)
-    )
+_CONTAINERS = (Mapping, MutableSequence, tuple)
 
 
 def _attributes(data: Any) -> dict[str, Any]:
-    found = dict(getattr(data, "__dict__", {}))
+    found = dict(vars(data)) if type(data).__dictoffset__ else {}
     for kind in type(data).__mro__:
-        for name, slot in vars(kind).items() if hasattr(kind, "__slots__") else ():
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
             if isinstance(slot, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):  # it is not set
                     found[name] = slot.__get__(data)
     return found
 
 
-def _parts(data: Any) -> Iterable[Any]:
-    if isinstance(data, (_DICTS, types.MappingProxyType)):
-        return data.values()
-    if isinstance(data, (_LISTS, tuple)):
-        return data
-    return _attributes(data).values() if _has_parts_in_attributes(data) else ()
+def _set_attribute(data: Any, name: str, value: Any) -> None:
+    """Past the class's own __setattr__ and properties."""
+    if isinstance(slot := getattr(type(data), name, None), types.MemberDescriptorType):
+        slot.__set__(data, value)
+    else:
+        vars(data)[name] = value
 
 
-def _holds_a_tensor(data: Any, seen: set[int]) -> bool:
-    if isinstance(data, torch.Tensor):
-        return True
-    if type(data) in _PLAIN or id(data) in seen:
-        return False
-    seen.add(id(data))
-    return any(_holds_a_tensor(part, seen) for part in _parts(data))
+def _items(data: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(data, Mapping):
+        return data.items()
+    return enumerate(data) if isinstance(data, _CONTAINERS) else ()
 
 
-def _like_tuple(model: tuple[Any, ...], items: list[Any]) -> Any:
+def _has_parts(data: Any) -> bool:
+    # pin_memory() is PyTorch's mark of a custom batch. It would pin with PyTorch's own allocator.
+    kind = type(data)
+    return kind not in _PLAIN and (
+        isinstance(data, _CONTAINERS)
+        or dataclasses.is_dataclass(kind)
+        or hasattr(kind, "pin_memory")
+    )
+
+
+def _lead_to_a_tensor(parts: Iterable[tuple[Any, Any]], seen: dict[int, Any]) -> bool:
+    for _, part in parts:
+        if isinstance(part, torch.Tensor):
+            return True
+        if _has_parts(part) and id(part) not in seen:
+            seen[id(part)] = part
+            if _lead_to_a_tensor(itertools.chain(_attributes(part).items(), _items(part)), seen):
+                return True
+    return False
+
+
+def _copy_object(data: Any) -> Any:
+    if hasattr(type(data), "__copy__") and (clone := copy.copy(data)) is not data:
+        return clone
+    # copy.copy asks the empty clone for an attribute, which a __getattr__ may recurse on for ever.
     try:
-        record = tuple.__new__(type(model), items)
-    except TypeError:  # a tuple that is written in C, such as the result of Tensor.max
-        return type(model)(items)
-    if hasattr(model, "__dict__"):
-        vars(record).update(vars(model))
-    return record
+        clone = object.__new__(type(data))
+    except TypeError:  # its base is written in C
+        return copy.copy(data)
+    for name, value in _attributes(data).items():
+        _set_attribute(clone, name, value)
+    return clone
 
 
 class _Walk:
@@ -78,43 +90,74 @@ class _Walk:
         return result
 
     def visit(self, data: Any) -> Any:
+        if type(data) in _PLAIN:
+            return data
         if id(data) in self._done:
             return self._done[id(data)][1]
         if isinstance(data, torch.Tensor):
             return self._remember(data, self._change(data))
-        if not _holds_a_tensor(data, set()):
-            return data
         if isinstance(data, tuple):
-            return _like_tuple(data, [self.visit(item) for item in data])
-        if isinstance(data, types.MappingProxyType):
-            return types.MappingProxyType(self.visit(dict(data)))
-        if isinstance(data, _DICTS):
-            return self._with_new_items(data, data.items(), dict)
-        if isinstance(data, _LISTS):
-            return self._with_new_items(data, enumerate(data), list)
-        clone = self._remember(data, copy.copy(data))
+            return self._visit_tuple(data)
+        # These are copied even without a tensor, since a loader may change them for its next batch.
+        if isinstance(data, (_DICTS, _LISTS)):
+            return self._visit_items(data)
+        if dataclasses.is_dataclass(type(data)):
+            return self._visit_fields(data)
+        if not _has_parts(data):
+            return data
+        if _lead_to_a_tensor(_attributes(data).items(), {id(data): data}):
+            return self._renew_attributes(self._remember(data, _copy_object(data)))
+        return self._construct(data) if _lead_to_a_tensor(_items(data), {}) else data
+
+    def _visit_tuple(self, data: tuple[Any, ...]) -> Any:
+        items = [self.visit(item) for item in data]
+        if all(new is old for new, old in zip(items, data, strict=True)):
+            return data
+        try:
+            record = tuple.__new__(type(data), items)
+        except TypeError:  # a tuple that is written in C, such as the result of Tensor.max
+            return type(data)(items)
+        for name, value in _attributes(data).items():
+            _set_attribute(record, name, value)
+        return self._renew_attributes(self._remember(data, record))
+
+    def _visit_items(self, data: Any) -> Any:
+        with contextlib.suppress(TypeError):  # a frozen subclass
+            if (clone := copy.copy(data)) is not data:
+                self._remember(data, clone)
+                for key, value in _items(data):
+                    if type(value) not in _PLAIN:
+                        clone[key] = self.visit(value)
+                if type(data).__dictoffset__ and vars(data) is data:
+                    object.__setattr__(clone, "__dict__", clone)
+                return self._renew_attributes(clone)
+        return self._construct(data)
+
+    def _visit_fields(self, data: Any) -> Any:
+        clone = self._remember(data, _copy_object(data))
+        attributes = _attributes(clone)
+        for field in dataclasses.fields(data):
+            if field.name in attributes:
+                _set_attribute(clone, field.name, self.visit(attributes[field.name]))
+        return self._renew_attributes(clone)
+
+    def _renew_attributes(self, clone: Any) -> Any:
         # The clone's own, in which its class may have pointed back references at it.
         for name, value in _attributes(clone).items():
-            if (new := self.visit(value)) is value:
-                continue
-            if name in getattr(clone, "__dict__", {}):
-                vars(clone)[name] = new
-            else:
-                object.__setattr__(clone, name, new)
+            if _lead_to_a_tensor([(name, value)], {}):
+                _set_attribute(clone, name, self.visit(value))
         return clone
 
-    def _with_new_items(self, model: Any, items: Iterable[tuple[Any, Any]], plain: type) -> Any:
-        clone = self._remember(model, copy.copy(model))
-        for key, value in items:
-            new = self.visit(value)
-            try:
-                clone[key] = new
-            except TypeError:  # a frozen subclass
-                clone = self._remember(model, plain(clone))
-                clone[key] = new
-        return clone
+    def _construct(self, data: Any) -> Any:
+        plain = self._remember(data, dict(data) if isinstance(data, Mapping) else list(data))
+        for key, value in list(_items(plain)):
+            plain[key] = self.visit(value)
+        try:
+            return self._remember(data, type(data)(plain))
+        except TypeError:
+            return plain
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], data: Any) -> Any:
-    """`data` with each of its tensors changed, once. A part with no tensor in it is shared."""
+    """`data` with each of its tensors changed, once."""
     return _Walk(change).visit(data)
