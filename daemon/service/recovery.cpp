@@ -92,7 +92,10 @@ void Recovery::restore_overrides() {
 Status Recovery::inherit(std::vector<state::StoredFd> stored) {
     for (auto& [fd, name] : stored) {
         auto extent = memory::Extent::inherit(std::move(fd));
-        if (!extent && is_out_of_resources(extent.error().code)) return extent.error();
+        if (!extent && is_out_of_resources(extent.error().code)) {
+            return fail(extent.error().code,
+                        "cannot take back a stored fd: ", extent.error().message);
+        }
         const auto slot = extent ? site_.store.inherit(name) : std::nullopt;
         if (!slot) state::FdStore::remove(name);
         if (!extent) {

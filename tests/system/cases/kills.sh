@@ -120,7 +120,8 @@ case_a_start_that_lacks_memory_keeps_what_is_stored() {
         wait "$tracer" || true
         client open weights verify
     done
-    wait_for journal_has "fstatfs failed: Cannot allocate memory"
+    wait_for journal_has "a stored fd: cannot read /proc/self/fd.*Cannot allocate memory"
+    wait_for journal_has "a stored fd: fstatfs failed: Cannot allocate memory"
     expect_eq "$(property ZeroedBytes)" 0
 }
 
