@@ -1,9 +1,7 @@
 // The race's own checks, and `pinmemctl bench`. Nothing here judges a speed.
-#include <sys/syscall.h>
-
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <climits>
+#include <sys/syscall.h>
 
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -150,9 +148,7 @@ TEST_F(PinmemctlBench, CountsTheTurnsOnAPoolThatIsNotReady) {
     const Memory first = must(hand_out.get(2 * kMiB));
     lacking.wait_until_filled();
     EXPECT_EQ(hand_out.busy_turns(), 0U);
-    injector.arm({.error = ENOSPC,
-                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
-                  .count = UINT_MAX});
+    injector.arm(at_every_fallocate(ENOSPC));
     must(hand_out.put(first));
     const Memory second = must(hand_out.get(32 * kMiB));
     EXPECT_EQ(hand_out.busy_turns(), 1U);

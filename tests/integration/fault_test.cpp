@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include <climits>
 #include <set>
 
 #include "tests/integration/clients.hpp"
@@ -276,9 +275,7 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_F(Faults, BytesThatCannotBeAllocatedAreMissingUntilTheyCan) {
     RawClient client = daemon_.connect();
     RawSlice all = must(client.acquire({.bytes = kRest}));
-    injector_.arm({.error = ENOSPC,
-                   .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
-                   .count = UINT_MAX});
+    injector_.arm(at_every_fallocate(ENOSPC));
     must(client.release(all));
     daemon_.wait_for([](const protocol::Stats& now) { return now.missing > 0; });
     EXPECT_EQ(error_of(client.acquire({.bytes = kRest})), ENOSPC);

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdio>
 #include <future>
@@ -76,6 +77,10 @@ bool SystemCall::is_on_a_file(std::string_view part) const {
     std::array<char, 256> path{};
     return fd > STDERR_FILENO && ::readlink(link.data(), path.data(), path.size() - 1) > 0 &&
            path[0] == '/' && contains(path.data(), part);
+}
+
+Fault at_every_fallocate(int error) {
+    return {.error = error, .count = UINT_MAX, .only = SYS_fallocate};
 }
 
 bool Injector::is_available() {

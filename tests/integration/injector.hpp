@@ -37,6 +37,9 @@ struct Fault {
     long only = -1;      // narrows it to the calls of this number
 };
 
+// Keeps the daemon from getting pages, until it is disarmed.
+Fault at_every_fallocate(int error);
+
 struct Fired {
     unsigned count = 0;
     long last_call = -1;

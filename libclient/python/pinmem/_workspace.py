@@ -7,16 +7,15 @@ is used again as soon as the array is gone.
 
 import contextlib
 import errno
-import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _arrays, _checks, _session
+from . import _arrays, _checks, _native, _session
 from ._arrays import Order
 from ._checks import Shape
 from ._errors import NoSpaceError, from_errno, invalid
@@ -80,21 +79,22 @@ class Workspace:
                 errno.ENOMEM, message, error.requested, error.used, error.limit
             ) from None
 
-    def _allocate(self, make: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+    def _open_heap(self) -> _native.Heap:
         if self._depth == 0:
             raise invalid("the workspace is not open (allocate inside its `with` block)")
-        with self._explained():
-            return make(self._heap, *arguments)
+        return self._heap
 
     def empty(self, shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
-        return self._allocate(_arrays.new_array, shape, dtype, order)
+        with self._explained():
+            return _arrays.new_array(self._open_heap(), shape, dtype, order)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = float, order: Order = "C") -> NDArray[Any]:
-        make = functools.partial(_arrays.new_array, zeroed=True)
-        return self._allocate(make, shape, dtype, order)
+        with self._explained():
+            return _arrays.new_array(self._open_heap(), shape, dtype, order, zeroed=True)
 
     def pin(self, array: ArrayLike) -> NDArray[Any]:
-        return self._allocate(_arrays.copy_array, array)
+        with self._explained():
+            return _arrays.copy_array(self._open_heap(), array)
 
     def stats(self) -> WorkspaceStats:
         return WorkspaceStats(**self._heap.stats())

@@ -1,11 +1,8 @@
 // The bus interface: what it shows, who may use it, its signals, and life without it.
-#include <sys/syscall.h>
 #include <systemd/sd-bus.h>
 #include <unistd.h>
 
 #include <algorithm>
-
-#include <climits>
 
 #include "daemon/bus/signals.hpp"
 #include "daemon/serve/loop.hpp"
@@ -220,9 +217,7 @@ TEST(BusSignals, APoolSaysWhenItLosesBytesAndWhenItHasThemBack) {
     });
     RawClient client = node.daemon.connect();
     RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
-    injector.arm({.error = ENOSPC,
-                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
-                  .count = UINT_MAX});
+    injector.arm(at_every_fallocate(ENOSPC));
     must(client.release(slice));
     EXPECT_TRUE(watcher.until([&] { return last == concat("2M-node0=", 2 * kMiB); })) << last;
     injector.disarm();

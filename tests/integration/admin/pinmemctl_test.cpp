@@ -91,9 +91,7 @@ TEST(Views, StatusShowsHowFarARefillIs) {
     RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
     node.daemon.wait_until_filled();
     // The daemon repeats an interrupted call, so this holds the refill up.
-    injector.arm({.error = EINTR,
-                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
-                  .count = UINT_MAX});
+    injector.arm(at_every_fallocate(EINTR));
     must(client.release(slice));
     EXPECT_CONTAINS(node.ok({"status"}), "refilling, 75% done, 2 MiB to go");
     injector.disarm();
@@ -279,9 +277,7 @@ TEST(Doctor, SomeMissingBytesAreAWarningAndAllOfThemAFault) {
     RawClient client = node.daemon.connect();
     RawSlice first = must(client.acquire({.bytes = 2 * kMiB}));
     RawSlice rest = must(client.acquire({.bytes = 6 * kMiB}));
-    injector.arm({.error = ENOSPC,
-                  .applies = [](const SystemCall& call) { return call.data.nr == SYS_fallocate; },
-                  .count = UINT_MAX});
+    injector.arm(at_every_fallocate(ENOSPC));
     // Each retry counts the bytes as refilling for a moment.
     Output doctor;
     const auto reports = [&](std::string_view part) {

@@ -1,6 +1,6 @@
 """Pins a loader's batches on a thread of the consumer's process, a few ahead of it.
 
-The two threads meet only through SimpleQueues, which are safe in finalizers and after a fork.
+Batches and credits pass through SimpleQueues, which are safe in finalizers and after a fork.
 """
 
 import atexit

@@ -38,6 +38,11 @@ def _set_attribute(data: Any, name: str, value: Any) -> None:
         vars(data)[name] = value
 
 
+def _copy_attributes(original: Any, clone: Any) -> None:
+    for name, value in _attributes(original).items():
+        _set_attribute(clone, name, value)
+
+
 def _items(data: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(data, Mapping):
         return data.items()
@@ -73,8 +78,7 @@ def _copy_object(data: Any) -> Any:
         clone = object.__new__(type(data))
     except TypeError:  # its base is written in C
         return copy.copy(data)
-    for name, value in _attributes(data).items():
-        _set_attribute(clone, name, value)
+    _copy_attributes(data, clone)
     return clone
 
 
@@ -117,8 +121,7 @@ class _Walk:
             record = tuple.__new__(type(data), items)
         except TypeError:  # a tuple that is written in C, such as the result of Tensor.max
             return type(data)(items)
-        for name, value in _attributes(data).items():
-            _set_attribute(record, name, value)
+        _copy_attributes(data, record)
         return self._renew_attributes(self._remember(data, record))
 
     def _visit_items(self, data: Any) -> Any:

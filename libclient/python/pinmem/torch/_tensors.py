@@ -95,6 +95,7 @@ def pin(data: _T, *, fence: Fence | None = None) -> _T:
     """A pinned copy of a tensor, or of each tensor in mappings, sequences and dataclasses.
 
     So too for the attributes of an object that has a pin_memory() method, which is not called.
-    Anything else stays as it is, as do sparse and quantized tensors and those on a device.
+    Dicts, lists and dataclasses are copied. Anything else stays as it is, as do sparse and
+    quantized tensors and those on a device.
     """
     return cast(_T, _deliver(lambda batch: batch.pin(data), fence))
