@@ -59,9 +59,12 @@ private:
         return block_ != nullptr;
     }
 
+    size_t span_bytes() const {
+        return size_.bytes * (cache_ != nullptr ? blocks_in_span(size_.index) : 1);
+    }
+
     int grow(Supply::Effort effort, uint32_t timeout_ms = 0) {
-        const size_t bytes = size_.bytes * (cache_ != nullptr ? blocks_in_span(size_.index) : 1);
-        return heap_.supply_.grow({bytes, alignment_, timeout_ms}, effort,
+        return heap_.supply_.grow({span_bytes(), alignment_, timeout_ms}, effort,
                                   [this](Reach reach) { return attempt(reach); });
     }
 
@@ -74,7 +77,7 @@ private:
     // Ends with a try at growing, so that a failure leaves that refusal as the last error.
     int reclaim_and_grow() {
         if (scavenge()) return 0;
-        heap_.supply_.release(Supply::Release::kAll);
+        heap_.supply_.make_room(span_bytes());
         return grow(Supply::Effort::kExact);
     }
 

@@ -145,6 +145,12 @@ void Supply::release(Release which) {
     release_locked(which);
 }
 
+void Supply::make_room(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const uint64_t in_use = excess_over(source_.totals().held, pages_.idle_bytes());
+    if (bytes <= excess_over(max_bytes_, in_use)) release_locked(Release::kAll);
+}
+
 void Supply::release_locked(Release which) {
     while (const Region* region = pages_.withdraw([&] { return next_to_release(which); })) {
         holdings_.remove_if([region](const Holding& each) { return &each.region == region; });

@@ -48,6 +48,8 @@ public:
         if (pages_.surplus_bytes() > cache_limit()) release(Release::kSurplus);
     }
     void release(Release which);
+    // Releases all that is unused, unless `bytes` more would be over the maximum even then.
+    void make_room(size_t bytes);
     // In a forked child, where the rest of the heap may have been caught halfway through a change.
     void release_inherited();
 

@@ -328,6 +328,20 @@ TEST_F(HeapTest, ItsOwnLimitGivesTheFigures) {
     EXPECT_EQ(charged(), 0U);
 }
 
+TEST_F(HeapTest, AtItsMaximumItGivesUpSlicesOnlyIfThatHelps) {
+    remake({.initial_bytes = 4 * kMiB, .max_bytes = 10 * kMiB});
+    EXPECT_REFUSED(pinmem_heap_alloc(heap, 11 * kMiB), ENOMEM);
+    EXPECT_EQ(charged(), 4 * kMiB);
+
+    void* other = alloc(6 * kMiB);
+    EXPECT_REFUSED(pinmem_heap_alloc(heap, 5 * kMiB), ENOMEM);
+    EXPECT_EQ(charged(), 10 * kMiB);
+    EXPECT_EQ(stats_of(heap).daemon_calls, 2U);
+
+    free(other);
+    EXPECT_NE(pinmem_heap_alloc(heap, 10 * kMiB), nullptr) << pinmem_last_error();
+}
+
 TEST_F(HeapTest, ItOutlivesADisconnect) {
     void* before = std::memset(alloc(100), 3, 100);
     pinmem_disconnect(std::exchange(client, nullptr));
