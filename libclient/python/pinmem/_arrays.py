@@ -1,6 +1,7 @@
 """NumPy arrays in pinned memory. An array's base is the object that owns its bytes."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -12,6 +13,7 @@ from ._checks import Shape
 from ._errors import invalid
 
 Order: TypeAlias = Literal["C", "F"]
+_MOST_DIMENSIONS = 64
 
 
 def view(
@@ -42,10 +44,7 @@ def new_array(
     return view(memory, lengths, item, order)
 
 
-def one_array(data: ArrayLike) -> NDArray[Any]:
-    """Like numpy.asarray, but refuses what that would silently change."""
-    items = data if isinstance(data, tuple | list) else [data]
-    kinds = {type(data), *map(type, items)}
+def _check_alike(items: list[Any], kinds: set[type]) -> None:
     if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
         raise TypeError("a masked array would lose its mask (take its filled() and its mask apart)")
     # Python's own numbers have no dtype to lose, nor texts their ends in the longest.
@@ -53,6 +52,19 @@ def one_array(data: ArrayLike) -> NDArray[Any]:
         dtypes = {np.asarray(item).dtype for item in items if type(item) not in (int, float, bool)}
         if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in dtypes}) > 1:
             raise TypeError("these would become one array of one dtype (take each array by itself)")
+
+
+def one_array(data: ArrayLike) -> NDArray[Any]:
+    """Like numpy.asarray, but refuses what that would silently change, at any depth."""
+    level: list[Any] = [data]
+    for _ in range(_MOST_DIMENSIONS + 1):
+        kinds = set(map(type, level))
+        _check_alike(level, kinds)
+        if not any(issubclass(kind, tuple | list) for kind in kinds):
+            break
+        # Each once, since a list may contain itself.
+        nested = {id(item): item for item in level if isinstance(item, tuple | list)}
+        level = list(itertools.chain.from_iterable(nested.values()))
     return np.asarray(data)
 
 

@@ -72,8 +72,10 @@ class Workspace:
                 f"{size / (1 << 20):.6g} MiB" for size in (error.used, error.limit, error.requested)
             )
             message = (
-                f"{which} full: its slices hold {used} of {limit}, and it needs another of {more}"
-                " (drop arrays, start with a larger size, or raise max_size)"
+                f"{which} too small: it may hold {limit}, and this needs {more} (raise max_size)"
+                if error.requested > error.limit
+                else f"{which} full: its slices hold {used} of {limit}, and it needs another of"
+                f" {more} (drop arrays, start with a larger size, or raise max_size)"
             )
             raise from_errno(
                 errno.ENOMEM, message, error.requested, error.used, error.limit

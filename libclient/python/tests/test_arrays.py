@@ -172,15 +172,23 @@ def test_a_full_workspace_gives_its_name_its_figures_and_a_remedy():
     scratch.destroy()
 
 
+def test_a_request_over_the_maximum_costs_a_workspace_nothing():
+    with pinmem.workspace(size=4 * MIB, max_size=4 * MIB) as scratch:
+        with pytest.raises(pinmem.NoSpaceError, match=r"too small.*4 MiB.*5 MiB \(raise max_size"):
+            scratch.empty(5 * MIB, np.uint8)
+        assert (held(), scratch.stats().daemon_calls) == (4 * MIB, 1)
+
+
 def test_pin_refuses_what_one_array_cannot_hold():
     masked = np.ma.masked_array([1, 2], [True, False])
-    for data in (masked, (masked, masked), [masked]):
+    for data in (masked, (masked, masked), [masked], [[masked]]):
         with pytest.raises(TypeError, match="mask"):
             pinmem.pin(data)
     floats, large = np.ones(2, np.float32), 2**53 + 1
     for data in (
         [floats, np.ones(2, np.int64)],
         (floats, [large, 2]),
+        [[np.array([large])], [np.ones(1)]],
         (np.int64(large), np.float32(1)),
         (np.array(1), np.array("a")),
     ):

@@ -3,6 +3,7 @@
 import collections
 import collections.abc
 import dataclasses
+import enum
 import types
 
 import pytest
@@ -146,11 +147,84 @@ def test_pin_takes_a_mapping_however_it_is_written(kind):
     assert batch["x"] is tensor
 
 
-def test_pin_enters_the_attributes_of_a_list():
-    class Padded(list):
+@pytest.mark.parametrize("base", [list, tuple, collections.deque, collections.UserList])
+def test_pin_enters_the_attributes_of_a_sequence(base):
+    class Padded(base):
         pass
 
     batch = Padded([1, 2])
     batch.mask = mask = torch.ones(2)
     pinned = pinmem.torch.pin(batch)
-    assert pinned == [1, 2] and is_pinned(pinned.mask.data_ptr()) and batch.mask is mask
+    assert [*pinned] == [1, 2] and is_pinned(pinned.mask.data_ptr()) and batch.mask is mask
+
+
+@pytest.mark.parametrize(
+    "base", [dict, collections.OrderedDict, collections.defaultdict, collections.Counter]
+)
+def test_pin_calls_no_method_of_a_dicts_subclass(base):
+    def refuse(*_):
+        raise RuntimeError("the subclass was asked")
+
+    class Named(base):
+        __init__ = __setitem__ = __getattr__ = refuse
+
+    tensor, batch = torch.arange(3), base.__new__(Named)
+    base.__setitem__(batch, "x", tensor)
+    base.__setitem__(batch, "n", 1)
+    batch.name, batch.mask = "train", tensor
+    pinned = pinmem.torch.pin(batch)
+    assert (type(pinned), list(pinned), pinned.name) == (Named, ["x", "n"], "train")
+    assert is_pinned(pinned["x"].data_ptr()) and pinned.mask is pinned["x"]
+    assert batch["x"] is batch.mask is tensor
+
+
+def test_pin_keeps_a_default_factory_and_a_dataclass_that_is_a_dict():
+    @dataclasses.dataclass
+    class Output(collections.OrderedDict):
+        x: object
+
+        def __post_init__(self):
+            self["x"] = self.x
+
+    output, groups = pinmem.torch.pin([Output(torch.ones(2)), collections.defaultdict(list)])
+    assert is_pinned(output.x.data_ptr()) and output["x"] is output.x
+    assert groups["new"] == []
+
+
+def test_pin_gives_a_dict_for_a_mapping_that_cannot_be_made_of_its_items():
+    class Titled(Hidden):
+        def __init__(self, title, **items):
+            super().__init__(items)
+
+    pinned = pinmem.torch.pin(Titled("train", x=torch.ones(2)))
+    assert type(pinned) is dict and is_pinned(pinned["x"].data_ptr())
+
+
+def test_pin_copies_the_lists_among_a_batchs_attributes():
+    class Custom:
+        pin_memory = None
+
+    batch = Custom()
+    batch.x, batch.ids = torch.ones(2), [0]
+    pinned = pinmem.torch.pin(batch)
+    batch.ids[0] = 1
+    assert pinned.ids == [0]
+
+
+def test_pin_shares_what_is_compared_by_identity():
+    @dataclasses.dataclass(eq=False)
+    class Task:
+        name: str
+
+    class Split(Sample, enum.Enum):
+        TRAIN = 0, "note"
+
+    task = Task("a")
+    pinned = pinmem.torch.pin({"task": task, "split": Split.TRAIN, "by": {task: torch.ones(2)}})
+    assert is_pinned(pinned["by"][pinned["task"]].data_ptr()) and pinned["split"] is Split.TRAIN
+
+
+def test_a_fence_must_be_a_function():
+    for use in (pinmem.torch.pin, pinmem.torch.prefetch, pinmem.torch.empty):
+        with pytest.raises(TypeError, match="fence must be a function"):
+            use([1], fence=3)

@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 from .. import _checks, _fences, _registration, _session
 from .._errors import invalid
 from . import _cuda
-from ._tensors import Batch, Fence
+from ._tensors import Batch, Fence, check_fence
 
 _T = TypeVar("_T")
 # How long the end of a loop and the exit wait for the loader, together, and when they say so.
@@ -147,6 +147,7 @@ class Prefetcher(Generic[_T]):
     def __init__(self, loader: Iterable[_T], depth: int, fence: Fence | None) -> None:
         if _checks.count("depth", depth) == 0:
             raise invalid("depth must be at least 1")
+        check_fence(fence)
         self.loader = loader
         self._depth = depth
         self._fence = fence

@@ -7,7 +7,9 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import enum
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterable, Mapping, MutableSequence
 from typing import Any
@@ -15,8 +17,8 @@ from typing import Any
 import torch
 
 _PLAIN = {int, float, bool, str, bytes, bytearray, type(None)}
-_DICTS = (dict, collections.UserDict)
-_LISTS = (list, collections.deque, collections.UserList)
+# Each before its own base.
+_BUILT_IN = (collections.OrderedDict, collections.defaultdict, dict, collections.deque, list)
 _CONTAINERS = (Mapping, MutableSequence, tuple)
 
 
@@ -70,14 +72,40 @@ def _lead_to_a_tensor(parts: Iterable[tuple[Any, Any]], seen: dict[int, Any]) ->
     return False
 
 
-def _copy_object(data: Any) -> Any:
-    if hasattr(type(data), "__copy__") and (clone := copy.copy(data)) is not data:
+def _has_a_tensor_attribute(data: Any) -> bool:
+    return _lead_to_a_tensor(_attributes(data).items(), {id(data): data})
+
+
+def _is_a_value(data: Any) -> bool:
+    """Whether it is copied even without a tensor, as a loader may change it for its next batch."""
+    kind: Any = type(data)
+    by_identity = kind.__eq__ is object.__eq__
+    return isinstance(data, collections.UserDict | collections.UserList) or (
+        dataclasses.is_dataclass(kind) and not by_identity
+    )
+
+
+def _copy_object(data: Any, base: Any = object) -> Any:
+    """A shallow copy, by its own __copy__ or else past all of its class's methods."""
+    own = getattr(type(data), "__copy__", None) not in (None, getattr(base, "__copy__", None))
+    if own and (clone := copy.copy(data)) is not data:
         return clone
-    # copy.copy asks the empty clone for an attribute, which a __getattr__ may recurse on for ever.
+    # copy.copy calls constructors, and asks the empty clone for attributes that it may not have.
     try:
-        clone = object.__new__(type(data))
-    except TypeError:  # its base is written in C
+        clone = base.__new__(type(data))
+    except TypeError:  # another of its bases is written in C
         return copy.copy(data)
+    if base is collections.defaultdict:
+        base.__init__(clone, data.default_factory)
+    if base is collections.deque:
+        base.__init__(clone, base.__iter__(data), data.maxlen)
+    elif base is list:
+        base.extend(clone, base.__iter__(data))
+    elif base is not object:
+        for key, value in base.items(data):
+            base.__setitem__(clone, key, value)
+    if type(data).__dictoffset__ and vars(data) is data:
+        object.__setattr__(clone, "__dict__", clone)
     _copy_attributes(data, clone)
     return clone
 
@@ -94,7 +122,7 @@ class _Walk:
         return result
 
     def visit(self, data: Any) -> Any:
-        if type(data) in _PLAIN:
+        if type(data) in _PLAIN or isinstance(data, enum.Enum):
             return data
         if id(data) in self._done:
             return self._done[id(data)][1]
@@ -102,63 +130,49 @@ class _Walk:
             return self._remember(data, self._change(data))
         if isinstance(data, tuple):
             return self._visit_tuple(data)
-        # These are copied even without a tensor, since a loader may change them for its next batch.
-        if isinstance(data, (_DICTS, _LISTS)):
-            return self._visit_items(data)
-        if dataclasses.is_dataclass(type(data)):
-            return self._visit_fields(data)
+        if isinstance(data, _BUILT_IN):
+            return self._visit_built_in(data)
         if not _has_parts(data):
             return data
-        if _lead_to_a_tensor(_attributes(data).items(), {id(data): data}):
-            return self._renew_attributes(self._remember(data, _copy_object(data)))
+        if _is_a_value(data) or _has_a_tensor_attribute(data):
+            return self._visit_attributes(self._remember(data, _copy_object(data)))
         return self._construct(data) if _lead_to_a_tensor(_items(data), {}) else data
 
     def _visit_tuple(self, data: tuple[Any, ...]) -> Any:
         items = [self.visit(item) for item in data]
-        if all(new is old for new, old in zip(items, data, strict=True)):
+        if all(map(operator.is_, items, data)) and not _has_a_tensor_attribute(data):
             return data
         try:
             record = tuple.__new__(type(data), items)
         except TypeError:  # a tuple that is written in C, such as the result of Tensor.max
             return type(data)(items)
         _copy_attributes(data, record)
-        return self._renew_attributes(self._remember(data, record))
+        return self._visit_attributes(self._remember(data, record))
 
-    def _visit_items(self, data: Any) -> Any:
-        with contextlib.suppress(TypeError):  # a frozen subclass
-            if (clone := copy.copy(data)) is not data:
-                self._remember(data, clone)
-                for key, value in _items(data):
-                    if type(value) not in _PLAIN:
-                        clone[key] = self.visit(value)
-                if type(data).__dictoffset__ and vars(data) is data:
-                    object.__setattr__(clone, "__dict__", clone)
-                return self._renew_attributes(clone)
-        return self._construct(data)
+    def _visit_built_in(self, data: Any) -> Any:
+        base: Any = next(kind for kind in _BUILT_IN if isinstance(data, kind))
+        clone = self._remember(data, _copy_object(data, base))
+        items = base.items(data) if isinstance(data, dict) else enumerate(base.__iter__(data))
+        for key, value in items:
+            if type(value) not in _PLAIN:
+                base.__setitem__(clone, key, self.visit(value))
+        return self._visit_attributes(clone)
 
-    def _visit_fields(self, data: Any) -> Any:
-        clone = self._remember(data, _copy_object(data))
-        attributes = _attributes(clone)
-        for field in dataclasses.fields(data):
-            if field.name in attributes:
-                _set_attribute(clone, field.name, self.visit(attributes[field.name]))
-        return self._renew_attributes(clone)
-
-    def _renew_attributes(self, clone: Any) -> Any:
+    def _visit_attributes(self, clone: Any) -> Any:
         # The clone's own, in which its class may have pointed back references at it.
         for name, value in _attributes(clone).items():
-            if _lead_to_a_tensor([(name, value)], {}):
-                _set_attribute(clone, name, self.visit(value))
+            _set_attribute(clone, name, self.visit(value))
         return clone
 
     def _construct(self, data: Any) -> Any:
         plain = self._remember(data, dict(data) if isinstance(data, Mapping) else list(data))
         for key, value in list(_items(plain)):
             plain[key] = self.visit(value)
-        try:
-            return self._remember(data, type(data)(plain))
-        except TypeError:
-            return plain
+        with contextlib.suppress(TypeError):
+            # Its constructor may take something other than the items.
+            if len(made := type(data)(plain)) == len(plain):
+                return self._remember(data, made)
+        return plain
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], data: Any) -> Any:

@@ -17,6 +17,11 @@ Fence: TypeAlias = Callable[[], _fences.Event]
 _T = TypeVar("_T")
 
 
+def check_fence(fence: Fence | None) -> None:
+    if not (fence is None or callable(fence)):
+        raise TypeError(f"fence must be a function, such as stream.record_event, not {fence!r}")
+
+
 class Batch:
     """Tensors that are allocated together, and how to fence each when it goes."""
 
@@ -73,6 +78,7 @@ class Batch:
 
 
 def _deliver(make: Callable[[Batch], _T], fence: Fence | None) -> _T:
+    check_fence(fence)
     _fences.collect()
     batch = Batch(fence)
     made = make(batch)
