@@ -1,7 +1,9 @@
 #include "common/files.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <cerrno>
@@ -25,8 +27,15 @@ Status write_all(const Fd& file, const std::string& path, std::string_view text)
 }  // namespace
 
 Result<std::string> read_file(const std::string& path, size_t limit) {
-    const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+    const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
     if (!file) return system_error(errno, "cannot open ", path);
+    if (struct stat info{}; ::fstat(file.get(), &info) == 0 && S_ISFIFO(info.st_mode)) {
+        // A shell's pipe, as in /dev/stdin, has a writer to wait for. A FIFO may never get one.
+        if (struct statfs in{}; ::fstatfs(file.get(), &in) < 0 || in.f_type != PIPEFS_MAGIC) {
+            return fail(EINVAL, path, " is a FIFO (remove it, or put a regular file there)");
+        }
+        ::fcntl(file.get(), F_SETFL, 0);
+    }
     std::string text;
     std::array<char, 8192> buffer{};
     for (;;) {

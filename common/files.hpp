@@ -9,7 +9,7 @@
 
 namespace pinmem {
 
-// Fails with EFBIG past `limit` bytes.
+// Fails with EFBIG past `limit` bytes. It never waits for a device or a FIFO.
 Result<std::string> read_file(const std::string& path, size_t limit = 64 << 20);
 
 // The decimal number that the file starts with.

@@ -56,11 +56,13 @@ std::string printable(std::string_view text) {
 }
 
 std::string fold(std::string_view text) {
-    std::string out(text);
+    std::string out;
     // Text pasted from a web page has no-break spaces.
-    for (size_t at = 0; (at = out.find("\xc2\xa0", at)) != std::string::npos;) {
-        out.replace(at, 2, " ");
+    for (size_t at = 0; (at = text.find("\xc2\xa0")) != std::string_view::npos;) {
+        out.append(text.substr(0, at)) += ' ';
+        text.remove_prefix(at + 2);
     }
+    out += text;
     out.erase(out.find_last_not_of(" \t\r\n") + 1);
     out.erase(0, out.find_first_not_of(" \t\r\n"));
     for (char& letter : out) {
@@ -69,9 +71,12 @@ std::string fold(std::string_view text) {
     return out;
 }
 
+std::string shorten(std::string_view text) {
+    return printable(text.substr(0, kLongestQuote)) + (text.size() > kLongestQuote ? "..." : "");
+}
+
 std::string quote(std::string_view text) {
-    return concat('"', printable(text.substr(0, kLongestQuote)),
-                  text.size() > kLongestQuote ? "..." : "", '"');
+    return concat('"', shorten(text), '"');
 }
 
 }  // namespace pinmem

@@ -46,7 +46,10 @@ std::string printable(std::string_view text);
 // Lower case, without the space around it.
 std::string fold(std::string_view text);
 
-// In double quotes, printable, and cut if it is long.
+// Printable, and cut if it is long.
+std::string shorten(std::string_view text);
+
+// Shortened, in double quotes.
 std::string quote(std::string_view text);
 
 }  // namespace pinmem

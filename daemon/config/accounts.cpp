@@ -76,7 +76,6 @@ Result<QuotaRule> resolve_cgroup(std::string_view name) {
         return fail(EINVAL, "the cgroup ", quote(name),
                     " does not start with a slash (give its path as /proc/PID/cgroup shows it)");
     }
-    if (name.size() >= PATH_MAX) return fail(EINVAL, "the cgroup ", quote(name), " is too long");
     // It would pass for `*`, and silently leave the deeper cgroups without their quota.
     if (name.find("**") != std::string_view::npos) {
         return fail(EINVAL, "the cgroup ", quote(name),
@@ -108,6 +107,10 @@ Result<QuotaRule> resolve_account(std::string_view kind, std::string_view name) 
                     ")");
     }
     if (name.empty()) return fail(EINVAL, "the name of the ", *found, " is empty");
+    if (name.size() >= PATH_MAX) {
+        return fail(EINVAL, "the name ", quote(name), " is too long: it has ", name.size(),
+                    " bytes (use fewer than ", PATH_MAX, ")");
+    }
     if (printable(name) != name) {
         return fail(EINVAL, "the name ", quote(name), " has control characters or is not UTF-8");
     }

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "daemon/config/document.hpp"
 #include "daemon/config/draft.hpp"
+#include "daemon/config/words.hpp"
 
 namespace pinmem::config {
 namespace {

@@ -1,43 +1,65 @@
 #include "daemon/config/document.hpp"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <sstream>
+
+#include "daemon/config/words.hpp"
 
 namespace pinmem::config {
 namespace {
 
-// toml++ recurses once for each part of a dotted key, without a limit.
-constexpr std::ptrdiff_t kMostDotsInALine = 1000;
+// toml++ limits how deep values nest, but not the parts of a key, each of which costs it a level of
+// recursion. It also finds the tables that dotted keys and headers make by linear search.
+constexpr size_t kMostPartsOfAKey = 16;
+constexpr size_t kMostTablesAndItems = 100'000;
 
-std::string_view take_line(std::string_view& text) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    return line;
+// Just past the string or comment that starts at `at`.
+size_t skip_text(std::string_view text, size_t at) {
+    const char mark = text[at];
+    if (mark == '#') return text.find('\n', at);
+    const std::string triple(3, mark);
+    const std::string_view fence(triple.data(), text.substr(at).starts_with(triple) ? 3 : 1);
+    for (at += fence.size(); at < text.size(); at += mark == '"' && text[at] == '\\' ? 2 : 1) {
+        // A string may end in quotes of its own, right before the closing ones.
+        if (text.substr(at).starts_with(fence)) return text.find_first_not_of(mark, at);
+    }
+    return at;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the document, which is bounded
-Value convert(const toml::node& node, std::string_view key) {
-    Value value{.key = std::string(key), .line = node.source().begin.line};
-    if (const auto* table = node.as_table()) {
-        value.type = Value::Type::kTable;
-        for (const auto& [name, child] : *table) value.children.push_back(convert(child, name));
-        std::ranges::stable_sort(value.children, {}, &Value::line);
-    } else if (const auto* array = node.as_array()) {
-        value.type = Value::Type::kArray;
-        for (const auto& child : *array) value.children.push_back(convert(child, key));
-    } else if (const auto* string = node.as_string()) {
-        value.text = string->get();
-    } else if (const auto* integer = node.as_integer()) {
-        value.text = std::to_string(integer->get());
-    } else {
-        std::ostringstream out;
-        out << toml::node_view<const toml::node>(node);
-        value.text = out.str();
+Status check_complexity(std::string_view text, const std::string& path) {
+    size_t parts = 1;
+    size_t total = 0;
+    const auto refuse = [&](size_t at, const std::string& cause) {
+        const auto line = std::ranges::count(text.substr(0, at), '\n') + 1;
+        return error_at(path, static_cast<uint32_t>(line), cause);
+    };
+    for (size_t at = 0; (at = text.find_first_of("\"'#.,[{=\n", at)) != std::string_view::npos;) {
+        const char mark = text[at];
+        if (mark == '"' || mark == '\'' || mark == '#') {
+            at = skip_text(text, at);
+            continue;
+        }
+        parts = mark == '.' ? parts + 1 : 1;
+        if (parts > kMostPartsOfAKey) {
+            return refuse(at, concat("a dotted key has more than ", kMostPartsOfAKey,
+                                     " parts (put a name with dots in double quotes)"));
+        }
+        if (mark != '=' && mark != '\n' && ++total > kMostTablesAndItems) {
+            return refuse(at, concat("the file has more than ", kMostTablesAndItems,
+                                     " tables and list items (split it into drop-in files)"));
+        }
+        ++at;
     }
-    return value;
+    return {};
+}
+
+std::string_view line_of(std::string_view text, uint32_t number) {
+    for (; number > 1; --number) {
+        const size_t end = text.find('\n');
+        if (end == std::string_view::npos) return "";
+        text.remove_prefix(end + 1);
+    }
+    return text.substr(0, text.find('\n'));
 }
 
 // Most syntax errors are a missing or typographic quote, which the parser's words do not reveal.
@@ -46,6 +68,7 @@ std::string remedy(std::string_view line) {
         line.find("\u201d") != std::string_view::npos) {
         return " (use straight quotes)";
     }
+    if (fold(line).find('\r') != std::string::npos) return " (save it with LF or CRLF line ends)";
     if (line.find("\u00a0") != std::string_view::npos) {
         return " (replace the no-break space with a plain one)";
     }
@@ -65,27 +88,36 @@ std::string remedy(std::string_view line) {
 
 }  // namespace
 
-Error error_at(const std::string& path, uint32_t line, std::string_view cause) {
-    return {EINVAL, printable(concat(path, ":", line, ": ", cause))};
+std::string Value::text() const {
+    if (const auto* string = node->as_string()) return string->get();
+    // toml++ would print 0x10 as it was written.
+    if (const auto* integer = node->as_integer()) return std::to_string(integer->get());
+    std::ostringstream out;
+    if (node->is_value()) out << toml::node_view(node);
+    return out.str();
 }
 
-Result<Value> parse_document(std::string_view text, const std::string& path) {
+std::vector<Value> Value::children() const {
+    std::vector<Value> all;
+    if (const auto* table = node->as_table()) {
+        for (const auto& [name, child] : *table) all.push_back({&child, name.str()});
+        std::ranges::stable_sort(all, {}, &Value::line);
+    } else if (const auto* array = node->as_array()) {
+        for (const toml::node& item : *array) all.push_back({&item, key});
+    }
+    return all;
+}
+
+Result<toml::table> parse_document(std::string_view text, const std::string& path) {
     if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
         return error_at(path, 1, "the file is in UTF-16 (save it as UTF-8)");
     }
-    std::vector<std::string_view> lines;
-    for (std::string_view rest = text; !rest.empty();) {
-        lines.push_back(take_line(rest));
-        if (std::ranges::count(lines.back(), '.') > kMostDotsInALine) {
-            return error_at(path, static_cast<uint32_t>(lines.size()), "the line is too long");
-        }
-    }
+    if (const Status simple = check_complexity(text, path); !simple) return simple.error();
     try {
-        return convert(toml::parse(text), "");
+        return toml::parse(text);
     } catch (const toml::parse_error& error) {
-        const uint32_t number = std::max<uint32_t>(error.source().begin.line, 1);
-        const std::string_view line = number <= lines.size() ? lines[number - 1] : "";
-        return error_at(path, number, concat(error.description(), remedy(line)));
+        const uint32_t line = std::max<uint32_t>(error.source().begin.line, 1);
+        return error_at(path, line, concat(error.description(), remedy(line_of(text, line))));
     }
 }
 

@@ -1,6 +1,7 @@
-// A TOML file as a plain tree in which every value knows its line. Only document.cpp sees toml++,
-// which is slow to compile and throws.
+// A TOML file as toml++ reads it, with syntax errors in words that help.
 #pragma once
+
+#include <toml++/toml.h>
 
 #include <cstdint>
 #include <string>
@@ -11,21 +12,20 @@
 
 namespace pinmem::config {
 
+// A node of toml++'s tree and the key that it is under. The tree must outlive it.
 struct Value {
-    enum class Type : uint8_t { kScalar, kArray, kTable };
+    const toml::node* node = nullptr;
+    std::string_view key;  // an array's items have the array's
 
-    Type type = Type::kScalar;
-    std::string key;  // an array's items have the array's
-    uint32_t line = 0;
-    // Scalars are all text, so that 4096 and "4096", or true and "true", mean the same.
-    std::string text;
-    std::vector<Value> children;  // in the order of their lines
+    uint32_t line() const { return node->source().begin.line; }
+    // Scalars are all text, so that 4096 and "4096", or true and "true", mean the same. Empty for a
+    // table or an array.
+    std::string text() const;
+    // In the order of their lines.
+    std::vector<Value> children() const;
 };
 
 // `path` is for messages.
-Result<Value> parse_document(std::string_view text, const std::string& path);
-
-// "PATH:LINE: CAUSE".
-Error error_at(const std::string& path, uint32_t line, std::string_view cause);
+Result<toml::table> parse_document(std::string_view text, const std::string& path);
 
 }  // namespace pinmem::config

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <climits>
 #include <functional>
 
 #include "daemon/config/document.hpp"
@@ -10,8 +11,6 @@
 
 namespace pinmem::config {
 namespace {
-
-using Type = Value::Type;
 
 constexpr uint64_t kMostWorkers = 256;
 constexpr uint64_t kHighestNode = 1023;
@@ -36,17 +35,17 @@ public:
 private:
     template <typename... Parts>
     Error bad(const Value& value, const Parts&... parts) const {
-        return error_at(path_, value.line, concat(value.key, ": ", parts...));
+        return error_at(path_, value.line(), concat(shorten(value.key), ": ", parts...));
     }
 
     Status table(const Value& value, std::string_view where, const std::vector<Key>& keys) const {
-        if (value.type != Type::kTable) return bad(value, "expected a table, ", where);
-        for (const Value& child : value.children) {
+        if (!value.node->is_table()) return bad(value, "expected a table, ", where);
+        for (const Value& child : value.children()) {
             const auto key = std::ranges::find(keys, child.key, &Key::name);
             if (key == keys.end()) {
                 std::vector<std::string_view> names(keys.size());
                 std::ranges::transform(keys, names.begin(), &Key::name);
-                return error_at(path_, child.line,
+                return error_at(path_, child.line(),
                                 concat("unknown key ", quote(child.key), " ", where, " (",
                                        suggest(child.key, names), ")"));
             }
@@ -56,8 +55,8 @@ private:
     }
 
     Status amount(const Value& value, Amount& out) const {
-        if (value.type != Type::kScalar) return bad(value, R"(expected one size, such as "1G")");
-        const auto parsed = parse_amount(value.text);
+        if (!value.node->is_value()) return bad(value, R"(expected one size, such as "1G")");
+        const auto parsed = parse_amount(value.text());
         if (!parsed) return bad(value, parsed.error().message);
         out = *parsed;
         return {};
@@ -71,12 +70,12 @@ private:
 
     template <typename Number>
     Status number(const Value& value, uint64_t least, uint64_t most, Number& out) const {
-        const std::string text = fold(value.text);
+        const std::string text = fold(value.text());
         const auto parsed = text == "unlimited" ? kUnlimited : parse_number<uint64_t>(text);
         if (!parsed || *parsed < least || *parsed > most) {
             return bad(value, "expected a whole number from ", least,
                        most == kUnlimited ? R"( up, or "unlimited")" : concat(" to ", most),
-                       value.type == Type::kScalar ? ", not " + quote(value.text) : "");
+                       value.node->is_value() ? ", not " + quote(value.text()) : "");
         }
         out = static_cast<Number>(*parsed);
         return {};
@@ -93,35 +92,34 @@ private:
             {"io-uring", "io_uring"},
             {"hugetlbfs", "hugetlb"},
         }};
-        std::string text = fold(value.text);
+        std::string text = fold(value.text());
         for (const auto& [alias, meaning] : kAliases) {
             if (text == alias) text = meaning;
         }
         const auto found = std::ranges::find(words, text);
         if (found == words.end()) {
-            return bad(value, "unknown value ", quote(value.text), " (", suggest(value.text, words),
-                       ")");
+            return bad(value, "unknown value ", quote(value.text()), " (",
+                       suggest(value.text(), words), ")");
         }
         out = static_cast<Enum>(found - words.begin());
         return {};
     }
 
     Status page_size(const Value& value, PoolDraft& out) const {
-        const auto size = parse_amount(value.text);
+        const auto size = parse_amount(value.text());
         if (!size || size->share || !std::has_single_bit(size->value)) {
             return bad(value, R"(expected a hugepage size, such as "2M" or "1G", not )",
-                       quote(value.text));
+                       quote(value.text()));
         }
-        out.page_size_line = value.line;
+        out.page_size_line = value.line();
         out.pool.page_size = size->value;
         return {};
     }
 
     Status nodes(const Value& value, PoolDraft& out) const {
-        out.nodes_line = value.line;
-        if (fold(value.text) == "all") return {};
-        const auto items = value.type == Type::kArray ? std::span(value.children)
-                                                      : std::span<const Value>(&value, 1);
+        out.nodes_line = value.line();
+        if (fold(value.text()) == "all") return {};
+        const auto items = value.node->is_array() ? value.children() : std::vector{value};
         if (items.empty()) return bad(value, R"(the list is empty (name a node, or write "all"))");
         for (const Value& item : items) {
             int node = 0;
@@ -137,10 +135,10 @@ private:
     }
 
     Status pool(const Value& value) {
-        PoolDraft out{.path = path_, .line = value.line};
+        PoolDraft out{.path = path_, .line = value.line()};
         uint32_t backing = 0;
         const auto size = [&](const Value& v) {
-            out.size_line = v.line;
+            out.size_line = v.line();
             return bounded_amount(v, out.size);
         };
         Status status = table(
@@ -164,31 +162,33 @@ private:
 
     // [pool] is taken for a single [[pool]].
     Status pools(const Value& value) {
-        if (value.type != Type::kArray) return pool(value);
-        for (const Value& item : value.children) {
+        if (!value.node->is_array()) return pool(value);
+        for (const Value& item : value.children()) {
             if (Status status = pool(item); !status) return status;
         }
         return {};
     }
 
     Status rule(const Value& value, std::string_view kind, std::string_view name) {
-        QuotaDraft out{path_, value.line, std::string(kind), std::string(name), {}};
+        QuotaDraft out{path_, value.line(), std::string(kind), std::string(name), {}};
         Status status = amount(value, out.limit);
         if (status) draft_.quotas.push_back(std::move(out));
         return status;
     }
 
     // To TOML, the unquoted name first.last is a table inside a table.
-    // NOLINTNEXTLINE(misc-no-recursion): as deep as the document, which is bounded
+    // NOLINTNEXTLINE(misc-no-recursion): no deeper than a name is long
     Status rules(std::string_view kind, const std::string& prefix, const Value& value) {
-        if (value.type != Type::kTable) {
+        if (!value.node->is_table()) {
             return bad(value, "expected a table (put NAME = SIZE under [quota.", kind,
                        "], and defaults under [quota.default])");
         }
-        for (const Value& child : value.children) {
-            Status status = child.type == Type::kTable && !child.children.empty()
-                                ? rules(kind, concat(prefix, child.key, "."), child)
-                                : rule(child, kind, prefix + child.key);
+        for (const Value& child : value.children()) {
+            const std::string name = concat(prefix, child.key);
+            const toml::table* inner = child.node->as_table();
+            // Every name inside repeats this one.
+            const bool dotted = inner != nullptr && !inner->empty() && name.size() < LOGIN_NAME_MAX;
+            Status status = dotted ? rules(kind, name + ".", child) : rule(child, kind, name);
             if (!status) return status;
         }
         return {};
@@ -220,7 +220,7 @@ private:
     Status daemon(const Value& value) {
         Config& out = draft_.settings;
         const auto workers = [&](const Value& v) -> Status {
-            if (fold(v.text) != "auto") return number(v, 0, kMostWorkers, out.workers);
+            if (fold(v.text()) != "auto") return number(v, 0, kMostWorkers, out.workers);
             out.workers = 0;
             return {};
         };
@@ -243,7 +243,7 @@ Status parse(std::string_view text, const std::string& path, Draft& draft) {
     const auto root = parse_document(text, path);
     if (!root) return root.error();
     draft.settings.files.push_back(path);
-    return Parser(path, draft).file(*root);
+    return Parser(path, draft).file({&*root});
 }
 
 }  // namespace pinmem::config

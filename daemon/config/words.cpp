@@ -1,6 +1,7 @@
 #include "daemon/config/words.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <numeric>
 #include <vector>
 
@@ -39,6 +40,10 @@ std::string suggest(std::string_view word, std::span<const std::string_view> kno
         }
     }
     return nearest.empty() ? "use one of: " + all : concat("did you mean ", quote(nearest), "?");
+}
+
+Error error_at(const std::string& path, uint32_t line, std::string_view cause) {
+    return {EINVAL, printable(concat(path, ":", line, ": ", cause))};
 }
 
 }  // namespace pinmem::config

@@ -1,10 +1,13 @@
-// Words as people type them, and as the effective configuration spells them.
+// The words of the configuration: how its values are spelt, and how its errors are put.
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "common/result.hpp"
 
 namespace pinmem::config {
 
@@ -18,5 +21,8 @@ inline constexpr std::array<std::string_view, 4> kLogLevelWords = {"debug", "inf
 
 // `did you mean "size"?` if one of `known` is close to `word`, or else a list of them all.
 std::string suggest(std::string_view word, std::span<const std::string_view> known);
+
+// "PATH:LINE: CAUSE".
+Error error_at(const std::string& path, uint32_t line, std::string_view cause);
 
 }  // namespace pinmem::config

@@ -219,6 +219,25 @@ TEST(Reload, OfABadFileChangesNothing) {
     EXPECT_EQ(daemon.stats().user_limit, 4 * kMiB);
 }
 
+TEST(Reload, RefusesAFifoAndADeepTreeAndGoesOn) {
+    const Daemon daemon({.config = pool_toml("8M")});
+    const std::string drop_in = daemon.dir() / "pinmem.d/x.toml";
+    ASSERT_EQ(::mkdir((daemon.dir() / "pinmem.d").c_str(), 0755), 0);
+    ASSERT_EQ(::mkfifo(drop_in.c_str(), 0644), 0);
+    daemon.process().signal(SIGHUP);
+    ASSERT_TRUE(daemon.wait_for_log(drop_in + " is a FIFO"));
+
+    std::string key = "a";
+    for (int i = 1; i < 1000; ++i) key += ".a";
+    std::string tree;
+    for (int i = 0; i < 30; ++i) tree = concat(key, " = [\n{", tree, "}]");
+    ASSERT_EQ(::unlink(drop_in.c_str()), 0);
+    put_file(drop_in, tree);
+    daemon.process().signal(SIGHUP);
+    ASSERT_TRUE(daemon.wait_for_log(drop_in + ":1: a dotted key"));
+    EXPECT_EQ(daemon.stats().capacity, 8 * kMiB);
+}
+
 TEST(CoreDump, WouldHoldNoExtent) {
     const Daemon daemon({.config = pool_toml("8M", "backing = 'shmem'")});
     const Slice slice = Client(daemon).acquire(kSlice);

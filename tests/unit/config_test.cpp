@@ -213,6 +213,7 @@ TEST_F(ConfigFile, ErrorsNameTheFileTheLineAndTheCause) {
     const std::array<std::string, 3> cases[] = {
         {"", "1", "there is no pool"},
         {"\xff\xfe[", "1", "UTF-16"},
+        {"[[pool]]\rsize = '1G'\r", "1", "LF or CRLF"},
         {"[[pool]]\nsize = 1G", "2", "put the value in double quotes"},
         {"[[pool]]\nsize = \u201c1G\u201d", "2", "straight quotes"},
         {"[[pool]]\nsize\u00a0= '1G'", "2", "no-break space"},
@@ -318,6 +319,79 @@ TEST_F(ConfigFile, WhatIsWrittenLoadsBackTheSame) {
     EXPECT_EQ(second.log_level, LogLevel::kWarning);
     EXPECT_EQ(second.workers, 3U);
     EXPECT_EQ(second.keep_free, first.keep_free);
+}
+
+std::string times(size_t count, std::string_view text) {
+    std::string out;
+    while (count-- > 0) out += text;
+    return out;
+}
+
+// 30 inline tables inside each other, each under a dotted key.
+std::string nested_tables(size_t parts) {
+    return times(30, "a" + times(parts - 1, ".a") + " = [\n{") + times(30, "}]");
+}
+
+TEST_F(ConfigFile, ADeepKeyIsRefusedWhateverStringComesBeforeIt) {
+    for (const char* string : {R"("")", "''", R"("\"")", R"("\\")", R"('\')", R"("'#")", R"('"#')",
+                               R"("""a"""")", R"(""""a\"""""")", "'''a'''''", R"('''\''')"}) {
+        const std::string before = concat("x = [ # it's \"\n", string, ", {");
+        EXPECT_CONTAINS(error(before + "a.a = 1}]"), R"(:1: unknown key "x")") << string;
+        EXPECT_CONTAINS(error(before + nested_tables(1000) + "}]"),
+                        path + ":2: a dotted key has more than 16 parts")
+            << string;
+    }
+    EXPECT_CONTAINS(error("[" + times(1000, R"("a" . )") + "a]"), "more than 16 parts");
+}
+
+TEST_F(ConfigFile, TheDeepestTreeThatPassesDoesNotOverflowTheStack) {
+    const std::string key = "a" + times(15, ".a");
+    const auto nested = [&](size_t depth) {
+        return concat("[", key, "]\n", times(depth, key + " = {"), times(depth, "}"));
+    };
+    EXPECT_CONTAINS(error(nested(256)), R"(:1: unknown key "a")");
+    EXPECT_CONTAINS(error(nested(257)), ":2: Error while parsing value: exceeded maximum nested");
+}
+
+TEST_F(ConfigFile, DotsInStringsAndCommentsAreNotCounted) {
+    const std::string dots = times(2000, ".");
+    const Config config =
+        must(read(concat("# ", dots, "\n", kPool, "[quota.cgroup]\n'/a", dots, "' = '1.5G'")));
+    EXPECT_EQ(config.quotas.at(0).key, "/a" + dots);
+}
+
+TEST_F(ConfigFile, AHugeKeyOrValueIsRefusedInAShortMessage) {
+    const std::string huge(50'000, 'k');
+    std::string names;
+    for (int i = 0; i < 5000; ++i) names += concat(i, " = 1\n");
+    const std::pair<std::string, const char*> cases[] = {
+        {huge + " = [" + times(50'000, "1,") + "]", "unknown key"},
+        {"nodes = [" + times(100'000, "1,") + "]", "more than 100000 tables and list items"},
+        {concat(huge, " = 1\n", huge, " = 1"), "cannot redefine"},
+        {"cuda = '" + huge + "'", "unknown value"},
+        {"page_size = '" + times(50'000, "\u00a0") + "'", "hugepage size"},
+        {"[quota.user]\n" + huge + " = 'x'", "not a size"},
+        {"[quota.user]\n" + huge + " = 1", "too long: it has 50000 bytes"},
+        {"[quota.user." + huge + "]\n" + names, "expected one size"},
+    };
+    for (const auto& [text, cause] : cases) {
+        const std::string message = error(kPool + text);
+        ASSERT_LT(message.size(), path.size() + 600) << cause;
+        EXPECT_CONTAINS(message, path + ":");
+        EXPECT_CONTAINS(message, cause);
+    }
+}
+
+TEST_F(ConfigFile, APipeIsReadAndADropInMayBeMasked) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(::pipe(ends.data()), 0);
+    const Fd reader(ends[0]);
+    ASSERT_EQ(::write(Fd(ends[1]).get(), kPool.data(), kPool.size()), std::ssize(kPool));
+    EXPECT_EQ(must(load(concat("/dev/fd/", reader.get()), machine)).pools.size(), 2U);
+
+    drop_in("empty.toml", "");
+    ASSERT_EQ(::symlink("/dev/null", (dir / "pinmem.d/masked.toml").c_str()), 0);
+    EXPECT_EQ(must(read(kPool)).files.size(), 3U);
 }
 
 TEST_F(ConfigFile, ADamagedFileIsReadOrRefusedInPlainText) {
