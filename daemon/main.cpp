@@ -52,7 +52,7 @@ Status serve(const Paths& paths, config::Config config, state::Inheritance inher
     event::Loop& loop = **created;
 
     Manager manager(loop, paths, std::move(config), state::find_store_limit());
-    Status status = manager.start(std::move(inheritance.stored), std::move(inheritance.listener));
+    Status status = manager.start(std::move(inheritance));
     starting.reset();
     if (!status) return status;
     const Reactor::Id watch = loop.watch(signals.get(), POLLIN, [&](uint32_t) {

@@ -12,7 +12,7 @@ Manager::Manager(event::Loop& loop, Paths paths, config::Config config,
       paths_(std::move(paths)),
       accounts_(paths_.config),
       kernel_(paths_.hugepages()),
-      ledger_(loop, paths_.ledger()),
+      ledger_(loop, places_.ledger()),
       store_(store_limit),
       settings_(loop, std::move(config), accounts_, ledger_),
       refiller_(loop, pools_, extents_, store_, kernel_, pacer_, node_lanes_, resize_,
@@ -28,7 +28,8 @@ Manager::Manager(event::Loop& loop, Paths paths, config::Config config,
            {[this] { return summary(); }, [this] { return config::to_toml(settings_.effective()); },
             admin::list_pools(pools_, extents_, settings_, registrar_),
             admin::list_accounts(accounts_), admin::list_clients(server_, leases_),
-            admin::list_slices(leases_, extents_)},
+            admin::list_slices(leases_, extents_), admin::list_guarantees(accounts_, pool_books_),
+            admin::list_tenants(accounts_, tenants_)},
            commands_, resizer_) {}
 
 // The workers' jobs refer to the parts, so they end first.
@@ -40,16 +41,18 @@ Manager::~Manager() {
     loop_.drop_posted();
 }
 
-Status Manager::start(std::vector<state::StoredFd> stored, Fd listener) {
+Status Manager::start(state::Inheritance inheritance) {
     if (!kernel_.loaded()) return kernel_.loaded();
-    auto snapshot = state::read_ledger(paths_.ledger());
+    auto snapshot = places_.read_last_ledger();
     if (!snapshot) return snapshot.error();
     const core::LeaseId next_lease = snapshot->head.next_lease;
     settings_.restore(snapshot->overrides);
     Status status = registrar_.set_first_mode(pool::cuda_mode_of(settings_.get()));
     if (!status) return status;
 
-    auto recovered = state::recover(std::move(*snapshot), std::move(stored), store_, accounts_);
+    tenants_.inherit(std::move(inheritance.tenant_listeners));
+    auto recovered =
+        state::recover(std::move(*snapshot), std::move(inheritance.stored), store_, accounts_);
     if (!recovered) return recovered.error();
     status = pools_.open(settings_.get().pools(), *recovered, kernel_);
     if (!status) return status;
@@ -57,8 +60,10 @@ Status Manager::start(std::vector<state::StoredFd> stored, Fd listener) {
     leases_.adopt(std::move(recovered->leases), next_lease);
     pools_.count_missing();
     ledger_.start(next_lease);
+    places_.finish_moving();
     reaper_.examine_all();
-    server_.start(std::move(listener), handler_);
+    server_.start(std::move(inheritance.listener), handler_);
+    tenants_.follow();
     return {};
 }
 
@@ -74,6 +79,7 @@ void Manager::run() {
 // Events only change the books. This acts on what they changed.
 void Manager::after_events() {
     for (const core::LeaseId id : leases_.expire_names(Clock::now())) reaper_.examine(id);
+    tenants_.follow();
     sender_.run();
     if (const auto next = leases_.books().next_deadline()) deadline_.no_later_than(*next);
     refiller_.run(Clock::now());
@@ -82,13 +88,17 @@ void Manager::after_events() {
 
 admin::View Manager::summary() const {
     const auto [stored, unstored] = extents_.count_stored();
-    uint64_t waiting = 0;
-    leases_.books().for_each_waiter([&](const core::Request&) { ++waiting; });
+    uint64_t guaranteed = 0;
+    for (const auto& guarantee : accounts_.guarantees().all()) guaranteed += guarantee->bytes;
+    const uint64_t shortfall =
+        excess_over(accounts_.guarantees().kept_for_others(nullptr), pool_books_.available(false));
     return admin::with_bytes({{"Version", PINMEM_VERSION},
                               {"EventLoop", std::string(loop_.name())},
                               {"EventLoopFallback", loop_.fallback()},
                               {"SocketPath", paths_.socket},
                               {"ConfigPath", paths_.config},
+                              {"StateDirectory", places_.directory()},
+                              {"StateExposed", !places_.status()},
                               {"LedgerFault", ledger_.fault()},
                               {"CudaEnabled", settings_.get().cuda_enabled},
                               {"FdStoreLimit", uint64_t{store_.limit()}},
@@ -97,13 +107,18 @@ admin::View Manager::summary() const {
                               {"UnstoredExtents", unstored},
                               {"Connections", server_.connection_count()},
                               {"Slices", uint64_t{leases_.all().size()}},
-                              {"WaitingRequests", waiting},
+                              {"WaitingRequests", uint64_t{leases_.books().waiter_count()}},
+                              {"GuaranteedBytes", guaranteed},
+                              {"GuaranteeShortfallBytes", shortfall},
+                              {"Tenants", uint64_t{accounts_.tenants().size()}},
+                              {"PacedRequests", counters_.paced},
+                              {"AdminAccesses", counters_.admin_accesses},
                               {"Grants", counters_.grants},
                               {"QuotaRefusals", counters_.quota_refusals},
                               {"SpaceRefusals", counters_.space_refusals},
                               {"Timeouts", counters_.timeouts},
                               {"Revocations", leases_.revocations()},
-                              {"ZeroedBytes", refiller_.zeroed_bytes()},
+                              {"ZeroedBytes", pool_books_.zeroed()},
                               {"RemoteGrants", counters_.remote_grants},
                               {"FallbackGrants", counters_.fallback_grants},
                               {"WaitBoundsUSec", counters_.wait.bounds_us},

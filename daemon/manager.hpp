@@ -12,7 +12,6 @@ struct Paths {
     std::string config;
     std::string socket;
 
-    std::string ledger() const { return socket + ".ledger"; }
     std::string hugepages() const { return socket + ".hugepages"; }
 };
 
@@ -23,9 +22,9 @@ public:
     Manager& operator=(const Manager&) = delete;
     ~Manager();
 
-    // Opens the pools around what is left of the last daemon, and takes clients from `listener`
+    // Opens the pools around what is left of the last daemon, and takes clients
     // once the loop runs. It may take minutes. If it fails, the old ledger is untouched.
-    Status start(std::vector<state::StoredFd> stored, Fd listener);
+    Status start(state::Inheritance inheritance);
     // Runs the loop until it is stopped. Stopping revokes nothing.
     void run();
     void reload() {
@@ -38,6 +37,7 @@ private:
 
     event::Loop& loop_;
     const Paths paths_;
+    const state::Places places_{paths_.socket};
 
     core::Accounts accounts_;
     core::Pools pool_books_{accounts_};
@@ -68,9 +68,11 @@ private:
                                  }};
     client::Server server_{loop_, accounts_, refusals_};
     client::GrantSender sender_;
-    client::RequestHandler handler_{server_, sender_, leases_, reaper_, pool_books_, pacer_};
+    client::RequestHandler handler_{server_,     sender_, leases_,  reaper_,
+                                    pool_books_, pacer_,  counters_};
+    client::Tenants tenants_{loop_, places_, accounts_, server_, reaper_, store_};
 
-    admin::Commands commands_{settings_, leases_, reaper_, chores_};
+    admin::Commands commands_{settings_, leases_, reaper_, tenants_, chores_};
     bus::Bus bus_;
 };
 

@@ -40,16 +40,26 @@ View with_use(View view, const core::Account& account) {
     return view;
 }
 
-// `owner` is null if the ledger that knew it was lost.
+std::string title(const core::Account& account) {
+    return concat(kind_name(account.kind), " ", account.name);
+}
+
+// These take a null `owner` for one that was lost with its ledger.
+std::string user_name(const core::Owner* owner) {
+    if (owner == nullptr) return "";
+    return owner->identity.tenant.empty() ? owner->user()->name : concat(owner->identity.uid);
+}
+
 View with_process(uint64_t id, const core::Owner* owner, View view) {
     static const core::Identity kNobody;
     const core::Identity& who = owner != nullptr ? owner->identity : kNobody;
     view.insert(view.begin(), {{"Id", id},
                                {"Pid", who.pid},
                                {"Uid", who.uid},
-                               {"User", owner != nullptr ? owner->user()->name : ""},
+                               {"User", user_name(owner)},
                                {"Command", who.command},
-                               {"Cgroup", who.cgroup}});
+                               {"Cgroup", who.cgroup},
+                               {"Tenant", who.tenant}});
     return view;
 }
 
@@ -59,8 +69,21 @@ View describe(const core::Account& account) {
                      {"IsAccount", !core::Accounts::is_template(account)},
                      {"Source", source_name(account.source)},
                      {"Rule", account.rule},
-                     {"PersistentBytes", account.count(core::Resource::kPersistentBytes)}},
+                     {"PersistentBytes", account.count(core::Resource::kPersistentBytes)},
+                     {"DebtBytes", account.debt}},
                     account);
+}
+
+View describe(const core::Guarantee& guarantee, uint64_t shortfall, const core::Account* obstacle) {
+    return {{"Kind", std::string(kind_name(guarantee.rule.kind))},
+            {"Name", guarantee.rule.name},
+            {"Source", source_name(guarantee.source)},
+            {"GuaranteedBytes", guarantee.bytes},
+            {"UsedBytes", guarantee.used},
+            {"ShortfallBytes", shortfall},
+            {"Obstacle", obstacle == nullptr ? ""
+                                             : concat("the quota of ", title(*obstacle), ", ",
+                                                      format_size(obstacle->limit))}};
 }
 
 struct Client {
@@ -69,15 +92,46 @@ struct Client {
     uint32_t slices = 0;
     uint32_t waiting = 0;
     uint64_t waiting_bytes = 0;
+    uint64_t named_bytes = 0;
 };
 
-View describe(const Client& client, const core::Account& process) {
-    return with_process(process.id, client.owner,
-                        with_use({{"Connections", client.connections},
-                                  {"Slices", client.slices},
-                                  {"WaitingRequests", client.waiting},
-                                  {"WaitingBytes", client.waiting_bytes}},
-                                 process));
+View describe(const Client& client, core::Account process) {
+    const core::Account* binding = client.owner != nullptr ? client.owner->binding() : nullptr;
+    process.limit = binding != nullptr ? binding->limit : kUnlimited;
+    process.used += client.named_bytes;
+    process.peak = std::max(process.peak, process.used);
+    return with_process(
+        process.id, client.owner,
+        with_use({{"Connections", client.connections},
+                  {"Slices", client.slices},
+                  {"WaitingRequests", client.waiting},
+                  {"WaitingBytes", client.waiting_bytes},
+                  {"NamedBytes", client.named_bytes},
+                  {"LimitedBy", binding != nullptr ? title(*binding) : ""},
+                  {"HeadroomBytes", binding != nullptr ? binding->room() : kUnlimited}},
+                 process));
+}
+
+// A named slice counts for each client that has it, and for its creator, who is charged for it.
+void add_named_slices(std::map<uint64_t, Client>& clients, const lease::LeaseTable& leases) {
+    std::map<uint32_t, Client*> by_pid;
+    for (auto& [id, client] : clients) by_pid[client.owner->identity.pid] = &client;
+    by_pid.erase(0);
+    for (const auto& [id, lease] : leases.all()) {
+        if (!lease.naming) continue;
+        std::set<Client*> holders;
+        const auto creator = clients.find(lease.owner->process()->id);
+        if (creator != clients.end()) holders.insert(&creator->second);
+        for (const core::Holding& holding : lease.holdings) {
+            const auto client = by_pid.find(holding.pid);
+            if (client != by_pid.end() && leases.is_current(lease, holding))
+                holders.insert(client->second);
+        }
+        for (Client* client : holders) {
+            ++client->slices;
+            client->named_bytes += lease.bytes;
+        }
+    }
 }
 
 std::string state_of(const core::Lease& lease, uint32_t holders) {
@@ -97,6 +151,8 @@ View describe(const core::Lease& lease, uint32_t holders, const pool::ExtentTabl
     std::set<int32_t> nodes;
     for (const core::Piece& piece : lease.pieces)
         nodes.insert(extents.file(piece.extent).record.node);
+    const memory::FileId first =
+        lease.pieces.empty() ? memory::FileId{} : extents.file(lease.pieces.front().extent).id();
     return with_process(lease.id, lease.owner.get(),
                         {{"Bytes", lease.bytes},
                          {"State", state_of(lease, holders)},
@@ -111,7 +167,9 @@ View describe(const core::Lease& lease, uint32_t holders, const pool::ExtentTabl
                          {"Mode", naming.mode},
                          {"Published", naming.published},
                          {"Persistent", naming.persistent},
-                         {"TtlLeftMSec", naming.ttl_left_ms(now)}});
+                         {"TtlLeftMSec", naming.ttl_left_ms(now)},
+                         {"Device", first.first},
+                         {"Inode", first.second}});
 }
 
 }  // namespace
@@ -173,6 +231,7 @@ Listing list_clients(const client::Server& server, const lease::LeaseTable& leas
         for (const auto& [id, lease] : leases.all()) {
             if (lease.owner && !lease.naming) ++client_of(*lease.owner).slices;
         }
+        add_named_slices(by_id, leases);
         std::vector<Entry> views;
         views.reserve(by_id.size());
         for (const auto& [id, each] : by_id)
@@ -191,6 +250,41 @@ Listing list_slices(const lease::LeaseTable& leases, const pool::ExtentTable& ex
         return views;
     };
     return {describe({}, 0, extents), entries};
+}
+
+Listing list_guarantees(const core::Accounts& accounts, const core::Pools& pools) {
+    const auto entries = [&] {
+        const core::Guarantees& guarantees = accounts.guarantees();
+        std::vector<Entry> views;
+        for (const auto& each : guarantees.all()) {
+            views.push_back(
+                {.view = describe(*each, guarantees.shortfall(*each, pools.available(false)),
+                                  accounts.obstacle_to(*each))});
+        }
+        return views;
+    };
+    return {.entries = entries};
+}
+
+Listing list_tenants(const core::Accounts& accounts, const client::Tenants& tenants) {
+    const auto entries = [&] {
+        std::vector<Entry> views;
+        for (const auto& [name, tenant] : accounts.tenants()) {
+            const core::AccountKey key{core::AccountKind::kTenant, name};
+            const core::Account& account = accounts.stated(key);
+            const auto guarantee = accounts.guarantees().find(key);
+            View view = {{"Name", name},
+                         {"Socket", tenants.status(name) ? tenants.socket_path(name) : ""},
+                         {"Source", accounts.rules().file().contains(key) ? "file" : "runtime"},
+                         {"HostNames", tenant.host_names},
+                         {"GuaranteedBytes", guarantee ? guarantee->bytes : 0},
+                         {"Connections", account.count(core::Resource::kConnections)},
+                         {"PersistentBytes", account.count(core::Resource::kPersistentBytes)}};
+            views.push_back({account.id, with_use(std::move(view), account)});
+        }
+        return views;
+    };
+    return {.entries = entries};
 }
 
 }  // namespace pinmem::admin

@@ -5,8 +5,7 @@
 
 #include <variant>
 
-#include "daemon/client/server.hpp"
-#include "daemon/lease/lease_table.hpp"
+#include "daemon/client/tenants.hpp"
 
 namespace pinmem::admin {
 
@@ -24,7 +23,7 @@ struct Entry {
 };
 
 struct Listing {
-    View blank;  // for the names and types, which the bus declares before there is any entry
+    View blank;  // for the names and types, which the bus declares of objects before there is any
     std::function<std::vector<Entry>()> entries;
 };
 
@@ -35,6 +34,8 @@ Listing list_accounts(const core::Accounts& accounts);
 // The processes that are connected, or that slices are charged to.
 Listing list_clients(const client::Server& server, const lease::LeaseTable& leases);
 Listing list_slices(const lease::LeaseTable& leases, const pool::ExtentTable& extents);
+Listing list_guarantees(const core::Accounts& accounts, const core::Pools& pools);
+Listing list_tenants(const core::Accounts& accounts, const client::Tenants& tenants);
 
 struct Views {
     std::function<View()> summary;
@@ -43,6 +44,8 @@ struct Views {
     Listing accounts;
     Listing clients;
     Listing slices;
+    Listing guarantees;
+    Listing tenants;
 };
 
 }  // namespace pinmem::admin

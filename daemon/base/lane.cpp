@@ -9,22 +9,25 @@ namespace pinmem {
 Lane::Lane(Reactor& reactor, std::string name, unsigned max_threads, std::function<void()> prepare)
     : reactor_(reactor),
       name_(std::move(name)),
-      max_threads_(max_threads),
+      threads_for_each_(max_threads),
       prepare_(std::move(prepare)) {
     // The first thread starts now, so that a later failure to start one loses no job.
     threads_.emplace_back([this] { serve(); });
 }
 
-void Lane::submit(std::function<void()> job) {
+void Lane::submit(std::function<void()> job, Party party) {
     {
         const std::lock_guard lock(mutex_);
         if (stopped_) return;
-        jobs_.push_back(std::move(job));
+        Share& share = shares_[party];
+        if (share.admitted == threads_for_each_) return share.behind.push_back(std::move(job));
+        ++share.admitted;
+        jobs_.emplace_back(party, std::move(job));
         if (busy_ + jobs_.size() > threads_.size() && threads_.size() < max_threads_) {
             try {
                 threads_.emplace_back([this] { serve(); });
             } catch (const std::system_error&) {
-                max_threads_ = static_cast<unsigned>(threads_.size());
+                max_threads_ = threads_.size();
             }
         }
     }
@@ -40,6 +43,7 @@ void Lane::stop() {
     for (std::thread& thread : threads_) thread.join();
     threads_.clear();
     jobs_.clear();
+    shares_.clear();
 }
 
 void Lane::serve() {
@@ -49,7 +53,7 @@ void Lane::serve() {
     for (;;) {
         wake_.wait(lock, [this] { return stopped_ || !jobs_.empty(); });
         if (stopped_) return;
-        std::function<void()> job = std::move(jobs_.front());
+        auto [party, job] = std::move(jobs_.front());
         jobs_.pop_front();
         ++busy_;
         lock.unlock();
@@ -57,6 +61,13 @@ void Lane::serve() {
         job = nullptr;  // what it holds may be slow to destroy
         lock.lock();
         --busy_;
+        Share& share = shares_.at(party);
+        if (!share.behind.empty()) {
+            jobs_.emplace_back(party, std::move(share.behind.front()));
+            share.behind.pop_front();
+        } else if (--share.admitted == 0) {
+            shares_.erase(party);
+        }
     }
 }
 

@@ -1,10 +1,14 @@
 // Workers, for whatever can take long. A lane is one queue, so work in different lanes never waits
 // for each other. It starts a thread only when all that it has are busy, up to its limit.
+//
+// Some jobs block for as long as a client likes. Those name whose they are, and each such party has
+// the limit to itself, so that it holds up only its own jobs.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -18,6 +22,8 @@ namespace pinmem {
 
 class Lane {
 public:
+    using Party = uint64_t;
+
     // `prepare` runs first on each thread. With one thread, jobs run in order.
     Lane(Reactor& reactor, std::string name, unsigned max_threads,
          std::function<void()> prepare = {});
@@ -26,33 +32,42 @@ public:
     ~Lane() { stop(); }
 
     // Safe on any thread.
-    void submit(std::function<void()> job);
+    void submit(std::function<void()> job, Party party = 0);
 
     // Runs `work` here, and then `done` with its result on the loop's thread.
     template <typename Work, typename Done>
-    void run(Work work, Done done) {
-        submit([this, work = std::move(work), done = std::move(done)]() mutable {
-            auto result = std::make_shared<std::invoke_result_t<Work&>>(work());
-            reactor_.post([done = std::move(done), result = std::move(result)]() mutable {
-                done(std::move(*result));
-            });
-        });
+    void run(Work work, Done done, Party party = 0) {
+        submit(
+            [this, work = std::move(work), done = std::move(done)]() mutable {
+                auto result = std::make_shared<std::invoke_result_t<Work&>>(work());
+                reactor_.post([done = std::move(done), result = std::move(result)]() mutable {
+                    done(std::move(*result));
+                });
+            },
+            party);
     }
 
     // Waits for the jobs that are running, and drops the rest.
     void stop();
 
 private:
+    struct Share {
+        unsigned admitted = 0;  // jobs that run or are in `jobs_`
+        std::deque<std::function<void()>> behind;
+    };
+
     void serve();
 
     Reactor& reactor_;
     std::string name_;
-    unsigned max_threads_;
+    unsigned threads_for_each_;
+    size_t max_threads_ = 1024;
     std::function<void()> prepare_;
 
     std::mutex mutex_;
     std::condition_variable wake_;
-    std::deque<std::function<void()>> jobs_;
+    std::deque<std::pair<Party, std::function<void()>>> jobs_;
+    std::map<Party, Share> shares_;
     std::vector<std::thread> threads_;
     size_t busy_ = 0;
     bool stopped_ = false;

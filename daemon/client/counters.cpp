@@ -12,6 +12,11 @@ void Histogram::observe(Clock::duration time) {
     sum_us += micros;
 }
 
+void Counters::note_admin_access(const core::Identity& who, const std::string& deed) {
+    ++admin_accesses;
+    log::warning("as an administrator, pid {} ({}) {}", who.pid, who.command, deed);
+}
+
 void RefusalLog::add(const core::Identity& who, const core::Refusal& refusal) {
     if (!refusal.account && refusal.error.figures.requested == 0) return;
     if (refusal.error.code == ETIMEDOUT) {

@@ -26,8 +26,13 @@ struct Counters {
     uint64_t quota_refusals = 0;
     uint64_t space_refusals = 0;
     uint64_t timeouts = 0;
+    uint64_t paced = 0;  // grants that waited for their user's refill debt
+    uint64_t admin_accesses = 0;
     Histogram wait;      // from a request to its lease, for requests that waited
     Histogram hand_out;  // from a request to its first fds, for all
+
+    // Counts and logs that an administrator did what only one can, such as "removed NAME of uid 7".
+    void note_admin_access(const core::Identity& who, const std::string& deed);
 };
 
 // Counts, logs and passes on refusals by a quota, a limit or a pool. It ignores other errors.

@@ -66,7 +66,9 @@ Result<Fd> listen_on(const std::string& path) {
     Fd listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
     if (!listener ||
         bind(listener.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof(*address)) < 0 ||
-        chmod(path.c_str(), 0666) < 0 || listen(listener.get(), SOMAXCONN) < 0) {
+        // A tenant's root may be able to put a link there meanwhile.
+        fchmodat(AT_FDCWD, path.c_str(), 0666, AT_SYMLINK_NOFOLLOW) < 0 ||
+        listen(listener.get(), SOMAXCONN) < 0) {
         return system_error(errno, "cannot listen on ", path);
     }
     return listener;

@@ -17,6 +17,7 @@ public:
           user_(outcome.request.owner->user()),
           lease_(outcome.lease),
           holder_(holder),
+          pid_(outcome.request.owner->identity.pid),
           writable_(outcome.request.writable),
           arrived_(outcome.request.arrived) {
         reaper_.begin_delivery(lease_, holder_);
@@ -27,7 +28,10 @@ public:
 
     bool finished() const override { return finished_; }
     Outgoing next() override;
-    void sent() override { complete_ = finished_ && !failed_; }
+    void sent() override {
+        complete_ = finished_ && !failed_;
+        if (complete_) sender_.leases_.note_holding(lease_, {holder_, pid_});
+    }
 
 private:
     protocol::Grant describe(const core::Lease& lease) const;
@@ -42,6 +46,7 @@ private:
     std::shared_ptr<core::Account> user_;
     core::LeaseId lease_;
     memory::Holder holder_;
+    uint32_t pid_;
     bool writable_;
     Clock::time_point arrived_;
     size_t next_piece_ = 0;
@@ -147,11 +152,18 @@ void GrantSender::run() {
 void GrantSender::grant(const core::Outcome& outcome, Clock::time_point now) {
     ++counters_.grants;
     if (outcome.remote) ++counters_.remote_grants;
+    if (outcome.request.paced) ++counters_.paced;
     if (outcome.request.waited) counters_.wait.observe(now - outcome.request.arrived);
     const core::Caller caller = outcome.request.caller;
     const core::Lease* lease = leases_.find(outcome.lease);
     if (lease == nullptr) {
         return refuse(outcome.request, {fail(ENOENT, "the slice ended while it was being opened")});
+    }
+    if (outcome.by_admin) {
+        counters_.note_admin_access(
+            outcome.request.owner->identity,
+            concat("opened ", quote(lease->naming.value().name), " of uid ",
+                   lease->owner->identity.uid, outcome.request.writable ? " for writing" : ""));
     }
     if (!outcome.created) {
         return send(std::make_unique<Delivery>(*this, outcome, next_holder_++), caller, {});
@@ -173,8 +185,10 @@ void GrantSender::send(std::unique_ptr<Transfer> delivery, core::Caller caller,
 
 void GrantSender::refuse(const core::Request& request, const core::Refusal& refusal) {
     const auto& process = request.owner->process();
-    if (refusal.error.figures.requested > 0 && refusal.account != process) ++process->refusals;
-    refusals_.add(request.owner->identity, refusal);
+    if (request.counted) {
+        if (refusal.error.figures.requested > 0 && refusal.account != process) ++process->refusals;
+        refusals_.add(request.owner->identity, refusal);
+    }
     if (Connection* connection = server_.find(request.caller.connection)) {
         connection->fail(request.caller.request, refusal.error);
     }

@@ -1,6 +1,9 @@
 #include "daemon/client/peer.hpp"
 
+#include <linux/capability.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <cerrno>
 #include <sstream>
@@ -10,6 +13,8 @@
 
 namespace pinmem::client {
 namespace {
+
+constexpr int kPeerPidfd = 77;  // SO_PEERPIDFD, which older headers lack
 
 Result<std::vector<uint32_t>> peer_groups(int socket) {
     std::vector<uint32_t> groups(32);
@@ -49,6 +54,54 @@ std::string parse_cgroup(const std::string& table) {
     return printable(path);
 }
 
+// What follows "\nKEY:\t" in /proc/PID/status. The command in it has its line breaks escaped.
+std::string_view status_field(std::string_view status, std::string_view key) {
+    const size_t at = status.find(concat("\n", key, ":\t"));
+    if (at == std::string_view::npos) return {};
+    status.remove_prefix(at + key.size() + 3);
+    return status.substr(0, status.find('\n'));
+}
+
+// /proc/PID/ns is closed to an unprivileged daemon. But a process in a pid namespace below that of
+// /proc has more than one pid, and the uid_map of one in another user namespace is not the
+// daemon's.
+Result<bool> is_host_root(uint32_t pid) {
+    const auto status = read_file(concat("/proc/", pid, "/status"));
+    const auto map = read_file(concat("/proc/", pid, "/uid_map"));
+    const auto own_map = read_file("/proc/self/uid_map");
+    for (const auto* file : {&status, &map, &own_map}) {
+        if (!*file && is_out_of_resources(file->error().code)) return file->error();
+    }
+    // A kernel without user namespaces has no such file.
+    const bool same_users = own_map ? map && *map == *own_map : own_map.error().code == ENOENT;
+    if (!status || !same_users) return false;
+    const auto capabilities = parse_number<uint64_t>(status_field(*status, "CapEff"), 16);
+    return (capabilities.value_or(0) >> unsigned{CAP_SYS_ADMIN} & 1U) != 0 &&
+           status_field(*status, "NSpid").find('\t') == std::string_view::npos;
+}
+
+Error gone(uint32_t pid) {
+    return fail(ESRCH, "process ", pid, " is gone");
+}
+
+Status read_files(core::Identity& identity) {
+    const auto stat = read_file(concat("/proc/", identity.pid, "/stat"));
+    const auto cgroup = read_file(concat("/proc/", identity.pid, "/cgroup"));
+    if (!stat || !cgroup) {
+        if (!process_exists(identity.pid)) return gone(identity.pid);
+        const Error& error = stat ? cgroup.error() : stat.error();
+        if (error.code == ENOENT || error.code == EACCES || error.code == EPERM) return {};
+        return fail(error.code, "pinmemd ", error.message);
+    }
+    parse_stat(*stat, identity);
+    identity.cgroup = parse_cgroup(*cgroup);
+    if (identity.uid != 0 || !identity.tenant.empty()) return {};
+    const auto admin = is_host_root(identity.pid);
+    if (!admin) return fail(admin.error().code, "pinmemd ", admin.error().message);
+    identity.admin = *admin;
+    return {};
+}
+
 }  // namespace
 
 Result<core::Identity> socket_credentials(int socket) {
@@ -68,19 +121,27 @@ Result<core::Identity> socket_credentials(int socket) {
                           .groups = std::move(*groups)};
 }
 
-Status read_process(core::Identity& identity) {
-    if (identity.pid == 0) return {};
-    const auto stat = read_file(concat("/proc/", identity.pid, "/stat"));
-    const auto cgroup = read_file(concat("/proc/", identity.pid, "/cgroup"));
-    if (stat && cgroup) {
-        parse_stat(*stat, identity);
-        identity.cgroup = parse_cgroup(*cgroup);
-        return {};
+Result<Fd> open_peer(int socket, uint32_t pid) {
+    if (pid == 0) return Fd();
+    int fd = -1;
+    socklen_t size = sizeof(fd);
+    if (getsockopt(socket, SOL_SOCKET, kPeerPidfd, &fd, &size) < 0 && errno == ENOPROTOOPT) {
+        fd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+        if (fd < 0 && (errno == ENOSYS || errno == EPERM)) return Fd();
     }
-    if (!process_exists(identity.pid)) return fail(ESRCH, "process ", identity.pid, " is gone");
-    const Error& error = stat ? cgroup.error() : stat.error();
-    if (error.code == ENOENT || error.code == EACCES || error.code == EPERM) return {};
-    return fail(error.code, "pinmemd ", error.message);
+    if (fd >= 0) return Fd(fd);
+    if (errno == ESRCH || errno == EINVAL) return gone(pid);
+    return system_error(errno, "pinmemd cannot open a client's pidfd");
+}
+
+Status read_process(core::Identity& identity, const Fd& pidfd) {
+    if (identity.pid == 0) return {};
+    Status status = read_files(identity);
+    // If it still runs, its pid was its own all the while.
+    pollfd exited{pidfd.get(), POLLIN, 0};
+    const auto count = pidfd ? TEMP_FAILURE_RETRY(poll(&exited, 1, 0)) : 0;
+    if (count < 0) return system_error(errno, "pinmemd cannot poll a client's pidfd");
+    return count > 0 ? gone(identity.pid) : status;
 }
 
 }  // namespace pinmem::client

@@ -78,8 +78,13 @@ Status RequestHandler::on(Call call, const protocol::Remove& message) {
     if (Status status = protocol::check_name(message.name); !status) return status;
     reaper_.catch_up();
     const core::Owner& caller = call.owner();
-    const auto lease = leases_.remove_name(caller, name_owner(message.owner, caller), message.name);
+    const uint32_t owner = name_owner(message.owner, caller);
+    const auto lease = leases_.remove_name(caller, owner, message.name);
     if (!lease) return lease.error();
+    if (!core::Names::owns(caller.identity, *leases_.find(*lease))) {
+        counters_.note_admin_access(caller.identity,
+                                    concat("removed ", quote(message.name), " of uid ", owner));
+    }
     reaper_.examine(*lease);
     return call.reply(protocol::Done{});
 }
@@ -90,20 +95,24 @@ Status RequestHandler::on(Call call, const protocol::ListNames& message) {
     const auto& leases = leases_.all();
     const Clock::time_point now = Clock::now();
     protocol::Names reply;
+    unsigned as_admin = 0;
     for (auto it = leases.upper_bound(message.after_lease); it != leases.end() && !reply.more;
          ++it) {
         const core::Lease& lease = it->second;
-        if (!lease.naming || !lease.naming->linked) continue;
-        const core::Identity& creator = lease.owner->identity;
-        if (creator.uid != caller.identity.uid && !core::Names::may_access(caller, lease, false)) {
-            continue;
-        }
+        const core::Access access = leases_.names().may_list(caller.identity, lease);
+        if (!lease.naming || access == core::Access::kDenied) continue;
         reply.more = reply.names.size() == protocol::kMaxNamesPerReply;
         if (reply.more) break;
+        if (access == core::Access::kAsAdmin) ++as_admin;
+        const core::Identity& creator = lease.owner->identity;
         reply.names.push_back({lease.id, lease.naming->name, creator.uid, creator.gid,
                                lease.naming->mode, naming_flags(*lease.naming),
                                leases_.count_holders(lease), lease.bytes, lease.requested,
                                lease.age_ms(now), lease.naming->ttl_left_ms(now)});
+    }
+    if (as_admin > 0) {
+        counters_.note_admin_access(caller.identity,
+                                    concat("listed ", as_admin, " names of others"));
     }
     return call.reply(reply);
 }
@@ -117,10 +126,7 @@ Status RequestHandler::on(Call call, const protocol::GetStats& /*message*/) {
                           caller.process()->limit, caller.user()->used,
                           caller.user()->limit};
     stats.uid = caller.identity.uid;
-    for (const auto& account : caller.accounts) {
-        if (account->limit != kUnlimited)
-            stats.headroom = std::min(stats.headroom, account->room());
-    }
+    if (const core::Account* binding = caller.binding()) stats.headroom = binding->room();
     for (const core::Pool& pool : pools_.all()) {
         const bool smaller = stats.page_size == 0 || pool.unit() < stats.page_size;
         if (pool.target() > 0 && smaller) stats.page_size = pool.unit();

@@ -10,13 +10,15 @@ namespace pinmem::client {
 class RequestHandler final : public Handler {
 public:
     RequestHandler(Server& server, GrantSender& sender, lease::LeaseTable& leases,
-                   lease::Reaper& reaper, const core::Pools& pools, memory::Pacer& pacer)
+                   lease::Reaper& reaper, const core::Pools& pools, memory::Pacer& pacer,
+                   Counters& counters)
         : server_(server),
           sender_(sender),
           leases_(leases),
           reaper_(reaper),
           pools_(pools),
-          pacer_(pacer) {}
+          pacer_(pacer),
+          counters_(counters) {}
 
     Status handle(Connection& connection, const protocol::Frame& frame) override;
     void closed(uint64_t connection) override;
@@ -52,6 +54,7 @@ private:
     lease::Reaper& reaper_;
     const core::Pools& pools_;
     memory::Pacer& pacer_;
+    Counters& counters_;
 };
 
 }  // namespace pinmem::client

@@ -78,6 +78,7 @@ Status read_request(const Open& message, core::Request& request) {
     request.verb = core::Request::Verb::kOpen;
     request.naming = {.name = message.name};
     request.name_owner = name_owner(message.owner, *request.owner);
+    request.explicit_owner = message.owner != kOwnUser;
     request.writable = (message.flags & kWritable) != 0;
     set_timeout(request, message.timeout_ms);
     return {};

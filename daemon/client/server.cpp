@@ -1,32 +1,13 @@
 #include "daemon/client/server.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 
-#include <future>
-
 #include "daemon/client/peer.hpp"
-#include "daemon/config/config.hpp"
 
 namespace pinmem::client {
 namespace {
 
-using std::chrono::milliseconds;
-
-// A name service that is down must not keep a user from memory: after this, the uid will do.
-constexpr milliseconds kNameTimeout{200};
-constexpr milliseconds kLingerCheck{100};
-constexpr milliseconds kAcceptPause{50};
-constexpr int kAcceptsAtOnce = 64;
-
-// Unread requests would turn the client's next read into ECONNRESET, and hide our last message.
-void drain(int socket) {
-    shutdown(socket, SHUT_RDWR);
-    char byte = 0;
-    while (recv(socket, &byte, 1, MSG_DONTWAIT) > 0) {
-    }
-}
+constexpr std::chrono::milliseconds kLingerCheck{100};
 
 Status greet(Connection& connection, const protocol::Frame& frame) {
     const auto hello = protocol::decode<protocol::Hello>(frame);
@@ -49,27 +30,15 @@ Server::Server(Reactor& reactor, core::Accounts& accounts, RefusalLog& refusals)
     : reactor_(reactor),
       accounts_(accounts),
       refusals_(refusals),
-      resume_(reactor, [this] { listen(); }),
       linger_(reactor, [this] { check_lingering(); }),
-      names_(reactor, "names", 2),
+      user_names_(reactor),
       lookups_(reactor, "identify", 4),
-      closer_(reactor, "close", 8) {}
+      closer_(reactor) {}
 
 void Server::start(Fd listener, Handler& handler) {
-    listener_ = std::move(listener);
     handler_ = &handler;
-    fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
-    listen();
-}
-
-Server::~Server() {
-    reactor_.unwatch(watch_);
-}
-
-void Server::listen() {
-    watch_ = reactor_.watch(listener_.get(), POLLIN, [this](uint32_t) {
-        for (int count = 0; count < kAcceptsAtOnce && accept();) ++count;
-    });
+    listener_.emplace(reactor_, std::move(listener),
+                      [this](Fd socket) { admit(std::move(socket), ""); });
 }
 
 Connection* Server::find(uint64_t id) {
@@ -96,65 +65,61 @@ uint64_t Server::room_for_fds(const core::Account& user) {
     return excess_over(limit, user.count(kFds));
 }
 
-bool Server::accept() {
-    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!socket) {
-        if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return false;
-        // The listener stays readable, so carrying on would spin.
-        throttle_.warning(system_error(errno, "cannot accept a connection").message);
-        reactor_.unwatch(std::exchange(watch_, 0));
-        resume_.start(kAcceptPause);
-        return false;
-    }
+void Server::admit(Fd socket, const std::string& tenant) {
     auto identity = socket_credentials(socket.get());
     if (!identity) {
         throttle_.warning(identity.error().message);
-        return true;
+        return closer_.close(nullptr, std::move(socket));
     }
-    const auto user = accounts_.user(identity->uid);
+    identity->tenant = tenant;
+    const auto user = accounts_.user(*identity);
     const auto refusal = accounts_.check(user, core::Resource::kConnections, 1);
     const uint64_t id = next_id_++;
-    auto connection = std::make_shared<Connection>(reactor_, id, std::move(socket), user);
+    auto connection = std::make_unique<Connection>(reactor_, id, std::move(socket), user);
     if (refusal) {
         refusals_.add(*identity, *refusal);
         connection->abort(refusal->error);
-        closer_.submit(
-            [socket = std::make_shared<Fd>(connection->take_socket())] { drain(socket->get()); });
-        return true;
+        return closer_.close(user, connection->take_socket());
     }
-    connections_.emplace(id, std::move(connection));
-    identify(id, std::move(*identity));
-    return true;
+    identify(*(connections_[id] = std::move(connection)), std::move(*identity));
 }
 
-void Server::identify(uint64_t id, core::Identity identity) {
+void Server::disconnect(const std::string& tenant) {
+    for (const auto& [id, connection] : connections_) {
+        const core::Account& user = *connection->user();
+        if (user.kind != core::AccountKind::kTenant || user.key != tenant) continue;
+        connection->abort(fail(ECONNREFUSED, "the tenant ", tenant, " was removed"));
+        handler_->closed(id);  // so that it is granted nothing meanwhile
+    }
+}
+
+void Server::identify(Connection& connection, core::Identity identity) {
+    const uint64_t id = connection.id();
     // Without a pid, each connection counts as a process of its own.
     identity.start_time = identity.pid == 0 ? Clock::now().time_since_epoch().count() : 0;
-    if (const auto known = user_names_.find(identity.uid); known != user_names_.end()) {
-        identity.user = known->second;
-    }
+    auto pidfd = open_peer(connection.socket(), identity.pid);
+    if (!pidfd) return identified(id, pidfd.error());
     lookups_.run(
-        [this, identity = std::move(identity)]() mutable -> Result<core::Identity> {
-            if (const Status status = read_process(identity); !status) return status.error();
-            if (!identity.user.empty()) return identity;
-            const auto name = std::make_shared<std::promise<std::string>>();
-            auto answer = name->get_future();
-            names_.submit([name, uid = identity.uid] { name->set_value(config::user_name(uid)); });
-            const bool answered = answer.wait_for(kNameTimeout) == std::future_status::ready;
-            identity.user = answered ? answer.get() : concat(identity.uid);
-            return identity;
+        [identity = std::move(identity),
+         peer = std::make_shared<Fd>(std::move(*pidfd))]() mutable -> Result<core::Identity> {
+            const Status status = read_process(identity, Fd(std::move(*peer)));
+            return status ? Result(std::move(identity)) : status.error();
         },
-        [this, id](Result<core::Identity> found) { identified(id, std::move(found)); });
+        [this, id](Result<core::Identity> found) {
+            // A tenant's uids are its own business.
+            if (!found || !found->tenant.empty()) return identified(id, std::move(found));
+            user_names_.find(found->uid, [this, id, who = *found](const std::string& name) mutable {
+                who.user = name;
+                identified(id, std::move(who));
+            });
+        },
+        connection.user()->id);
 }
 
 void Server::identified(uint64_t id, Result<core::Identity> identity) {
     Connection& connection = *connections_.at(id);
-    if (!identity) {
-        connection.abort(identity.error());
-        close(connection);
-        return;
-    }
-    if (identity->user != concat(identity->uid)) user_names_[identity->uid] = identity->user;
+    if (!identity) connection.abort(identity.error());
+    if (connection.aborted()) return close(connection);
     connection.start(accounts_.owner(std::move(*identity)),
                      [this, &connection] { read(connection); });
 }
@@ -192,38 +157,20 @@ void Server::close(Connection& connection, std::vector<Fd> received_fds) {
     if (reason && reason->code != EPIPE && reason->code != ECONNRESET && reason->code != ESRCH) {
         const core::Identity who =
             connection.owner() ? connection.owner()->identity : core::Identity{};
-        throttle_.warning(concat("disconnected pid ", who.pid, " (", who.command, ") of user ",
-                                 connection.user()->name, ": ", reason->message));
+        throttle_.warning(concat("disconnected pid ", who.pid, " (", who.command, ") of ",
+                                 kind_name(connection.user()->kind), " ", connection.user()->name,
+                                 ": ", reason->message));
     }
     auto owned = std::move(connections_.extract(connection.id()).mapped());
     handler_->closed(connection.id());
     connection.stop();
-    if (connection.has_unread_fds()) {
-        shutdown(connection.socket(), SHUT_RDWR);
-        lingering_.push_back(owned);
-        linger_.no_later_than(Clock::now() + kLingerCheck);
+    if (!connection.has_unread_fds()) {
+        return closer_.close(connection.user(), connection.take_socket(), std::move(received_fds));
     }
-    dispose(std::move(owned), std::move(received_fds));
-}
-
-// A close can block, for as long as a client likes if it sent the fd or left it in the socket. So
-// workers close, and a client that broke the rules stays charged for the connection until then.
-void Server::dispose(std::shared_ptr<Connection> connection, std::vector<Fd> received_fds) {
-    const bool lingers = connection.use_count() > 1;
-    if (lingers && received_fds.empty()) return;
-    auto fds = std::make_shared<std::vector<Fd>>(std::move(received_fds));
-    const int socket = lingers ? -1 : fds->emplace_back(connection->take_socket()).get();
-    const auto charge = std::make_shared<core::Ticket>();
-    if (!lingers && connection->aborted() && connection->aborted()->code == EPROTO) {
-        *charge = core::Ticket(connection->user(), core::Resource::kConnections, 1);
-    }
-    closer_.run(
-        [fds, socket] {
-            if (socket >= 0) drain(socket);
-            fds->clear();
-            return true;
-        },
-        [charge](bool) { *charge = {}; });
+    shutdown(connection.socket(), SHUT_RDWR);
+    closer_.close(connection.user(), {}, std::move(received_fds));
+    lingering_.push_back(std::move(owned));
+    linger_.no_later_than(Clock::now() + kLingerCheck);
 }
 
 void Server::check_lingering() {
@@ -231,7 +178,7 @@ void Server::check_lingering() {
         if (connection->has_unread_fds()) {
             lingering_.push_back(std::move(connection));
         } else {
-            dispose(std::move(connection), {});
+            closer_.close(connection->user(), connection->take_socket());
         }
     }
     if (!lingering_.empty()) linger_.start(kLingerCheck);

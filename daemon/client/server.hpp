@@ -5,8 +5,11 @@
 
 #include "daemon/base/lane.hpp"
 #include "daemon/base/log.hpp"
+#include "daemon/client/closer.hpp"
 #include "daemon/client/connection.hpp"
 #include "daemon/client/counters.hpp"
+#include "daemon/client/listener.hpp"
+#include "daemon/client/user_names.hpp"
 #include "daemon/core/accounts.hpp"
 #include "protocol/transport.hpp"
 
@@ -23,11 +26,12 @@ public:
 class Server {
 public:
     Server(Reactor& reactor, core::Accounts& accounts, RefusalLog& refusals);
-    Server(const Server&) = delete;
-    Server& operator=(const Server&) = delete;
-    ~Server();
 
+    // Listens on the main socket.
     void start(Fd listener, Handler& handler);
+    // Takes a new connection to a tenant's socket, or without a name to the main one.
+    void admit(Fd socket, const std::string& tenant);
+    void disconnect(const std::string& tenant);
 
     // Null once it is closed.
     Connection* find(uint64_t id);
@@ -42,38 +46,31 @@ public:
     }
 
 private:
-    void listen();
-    // Returns whether there may be more.
-    bool accept();
-    void identify(uint64_t id, core::Identity identity);
+    void identify(Connection& connection, core::Identity identity);
     void identified(uint64_t id, Result<core::Identity> identity);
     void read(Connection& connection);
     Status process(Connection& connection, const protocol::Packet& packet);
     void close(Connection& connection, std::vector<Fd> received_fds = {});
-    void dispose(std::shared_ptr<Connection> connection, std::vector<Fd> received_fds);
     void check_lingering();
 
     Reactor& reactor_;
-    Fd listener_;
     core::Accounts& accounts_;
     RefusalLog& refusals_;
     Handler* handler_ = nullptr;
-    Reactor::Id watch_ = 0;
-    Timer resume_;
+    std::optional<Listener> listener_;
 
     uint64_t next_id_ = 1;
-    std::unordered_map<uint64_t, std::shared_ptr<Connection>> connections_;
-    std::unordered_map<uint32_t, std::string> user_names_;
+    std::unordered_map<uint64_t, std::unique_ptr<Connection>> connections_;
     // Closing our end does not take unread fds back, so such a connection stays on its user's
     // count.
-    std::vector<std::shared_ptr<Connection>> lingering_;
+    std::vector<std::unique_ptr<Connection>> lingering_;
     Timer linger_;
     protocol::PacketBuffer buffer_{};
     log::Throttle throttle_;
 
-    Lane names_;
+    UserNames user_names_;
     Lane lookups_;
-    Lane closer_;
+    Closer closer_;
 };
 
 }  // namespace pinmem::client

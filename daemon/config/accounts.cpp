@@ -56,10 +56,12 @@ Result<QuotaRule> resolve_process(std::string_view name) {
 
 Result<QuotaRule> resolve_user_or_group(AccountKind kind, const std::string& name) {
     const bool user = kind == AccountKind::kUser;
+    const auto by_name = [user](const std::string& text) {
+        return user ? look_up(::getpwnam_r, text.c_str()) : look_up(::getgrnam_r, text.c_str());
+    };
     auto id = parse_id(name);
     if (!id) {
-        const auto entry =
-            user ? look_up(::getpwnam_r, name.c_str()) : look_up(::getgrnam_r, name.c_str());
+        const auto entry = by_name(name);
         if (!entry && entry.error().code == ENOENT) {
             return fail(ENOENT, "unknown ", kind_name(kind), " ", quote(name),
                         " (check it with `getent ", user ? "passwd" : "group",
@@ -68,7 +70,26 @@ Result<QuotaRule> resolve_user_or_group(AccountKind kind, const std::string& nam
         if (!entry) return fail(EIO, "cannot look up ", quote(name), ": ", entry.error().message);
         id = entry->id;
     }
-    return QuotaRule{kind, std::to_string(*id), user ? user_name(*id) : group_name(*id), {}};
+    // The effective configuration shows the name, so it has to lead back to this id.
+    const std::string key = std::to_string(*id);
+    const std::string known_as = user ? user_name(*id) : group_name(*id);
+    if (known_as == key || known_as == name) return QuotaRule{kind, key, known_as, {}};
+    const auto back = by_name(known_as);
+    return QuotaRule{kind, key, back && back->id == *id ? known_as : key, {}};
+}
+
+// Its name is that of its directory, and has to leave room for the rest of a socket's path.
+Result<QuotaRule> resolve_tenant(std::string_view name) {
+    constexpr size_t kLongest = 63;
+    const auto is_word = [](char c) { return std::isalnum(static_cast<uint8_t>(c)) != 0; };
+    const auto is_allowed = [&](char c) { return is_word(c) || c == '-' || c == '_' || c == '.'; };
+    if (name.size() > kLongest || !is_word(name[0]) || !std::ranges::all_of(name, is_allowed) ||
+        name == kDefaultKey) {
+        return fail(
+            EINVAL, quote(name), " cannot name a tenant (use up to ", kLongest,
+            R"( letters, digits, "-", "_" and ".", with a letter or digit first, and not "default"))");
+    }
+    return QuotaRule{AccountKind::kTenant, std::string(name), std::string(name), {}};
 }
 
 Result<QuotaRule> resolve_cgroup(std::string_view name) {
@@ -92,7 +113,7 @@ Result<QuotaRule> resolve_cgroup(std::string_view name) {
     }
     // People paste paths from the mounted tree, and such a rule would silently match nothing.
     constexpr std::string_view kMount = "/sys/fs/cgroup/";
-    if ((path + "/").starts_with(kMount)) path.erase(0, kMount.size() - 1);
+    while ((path + "/").starts_with(kMount)) path.erase(0, kMount.size() - 1);
     if (path.empty()) path = "/";
     return QuotaRule{AccountKind::kCgroup, path, path, {}};
 }
@@ -117,6 +138,7 @@ Result<QuotaRule> resolve_account(std::string_view kind, std::string_view name) 
 
     const auto account = static_cast<AccountKind>(found - kinds.begin());
     if (account == AccountKind::kCgroup) return resolve_cgroup(name);
+    if (account == AccountKind::kTenant) return resolve_tenant(name);
     if (account != AccountKind::kGroup && fold(name) == kDefaultKey) {
         const std::string key(kDefaultKey);
         return QuotaRule{account, key, key, {}};

@@ -96,17 +96,21 @@ Result<std::vector<Pool>> merge_pools(const Draft& draft, const Machine& machine
     return pools;
 }
 
-Result<std::vector<QuotaRule>> merge_quotas(const Draft& draft) {
+Result<std::vector<QuotaRule>> merge_rules(const std::vector<QuotaDraft>& lines,
+                                           std::string_view what) {
     std::map<std::pair<AccountKind, std::string>, Merged<QuotaRule, QuotaDraft>> merged;
-    for (const QuotaDraft& line : draft.quotas) {
+    for (const QuotaDraft& line : lines) {
         auto rule = resolve_account(line.kind, line.name);
         if (!rule) return error_at(line.path, line.line, rule.error().message);
+        if (what == "guarantee" && rule->key == kDefaultKey) {
+            return error_at(line.path, line.line, "a guarantee has no default (name a user)");
+        }
         rule->limit = line.limit;
         auto& slot = merged[{rule->kind, rule->key}];
         if (slot.source != nullptr && slot.source->path == line.path) {
             return error_at(line.path, line.line,
-                            concat(line.kind, " ", quote(rule->name),
-                                   " already has a quota on line ", slot.source->line));
+                            concat(line.kind, " ", quote(rule->name), " already has a ", what,
+                                   " on line ", slot.source->line));
         }
         slot = {*rule, &line};
     }
@@ -159,17 +163,46 @@ Status check_free_ram(const std::vector<Pool>& pools, Amount keep_free, const Ma
     return {};
 }
 
+uint64_t total_bytes(const std::vector<Pool>& pools) {
+    uint64_t total = 0;
+    for (const Pool& pool : pools) total += pool.bytes;
+    return total;
+}
+
+uint64_t overbooked(const std::vector<QuotaRule>& guarantees, uint64_t total_bytes) {
+    uint64_t sum = 0;
+    for (const QuotaRule& rule : guarantees)
+        sum += std::min(rule.limit.of(total_bytes), kUnlimited - sum);
+    return excess_over(sum, total_bytes);
+}
+
+Status check_guarantees(const std::vector<QuotaRule>& guarantees, uint64_t total_bytes,
+                        uint64_t excused) {
+    const uint64_t excess = overbooked(guarantees, total_bytes);
+    if (excess <= excused) return {};
+    return fail(ENOSPC, "the guarantees would add up to ", format_size(total_bytes + excess),
+                ", and the pools to ", format_size(total_bytes),
+                " (lower a guarantee, or have larger pools; see pinmemctl guarantee)");
+}
+
 Result<Config> check(const Draft& draft, const Machine& machine) {
     auto pools = merge_pools(draft, machine);
     if (!pools) return pools.error();
-    auto quotas = merge_quotas(draft);
+    auto quotas = merge_rules(draft.quotas, "quota");
     if (!quotas) return quotas.error();
+    auto guarantees = merge_rules(draft.guarantees, "guarantee");
+    if (!guarantees) return guarantees.error();
     Config config = draft.settings;
     if (pools->empty()) {
         return error_at(config.files.at(0), 1,
                         R"(there is no pool (add a [[pool]] table with size = "1G"))");
     }
+    if (const Status fits = check_guarantees(*guarantees, total_bytes(*pools)); !fits) {
+        const QuotaDraft& last = draft.guarantees.back();
+        return error_at(last.path, last.line, fits.error().message);
+    }
     config.pools = std::move(*pools);
+    config.guarantees = std::move(*guarantees);
     config.quotas = std::move(*quotas);
     return config;
 }

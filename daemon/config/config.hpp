@@ -34,11 +34,9 @@ struct Pool {
     bool operator==(const Pool&) const = default;
 };
 
-struct Config {
+struct Config : Policy {
     std::vector<std::string> files;  // those that were read, in order
     std::vector<Pool> pools;
-    std::vector<QuotaRule> quotas;  // no two with the same kind and key
-    UserLimits limits;              // [limits]
 
     // [daemon]
     LoopKind event_loop = LoopKind::kAuto;
@@ -69,11 +67,19 @@ Status share_out(Amount size, uint64_t ram_bytes, std::vector<Pool>& pools);
 // Refuses pools that would leave a node less than `keep_free`.
 Status check_free_ram(const std::vector<Pool>& pools, Amount keep_free, const Machine& machine);
 
+// By how much the guarantees exceed pools of `total_bytes`.
+uint64_t overbooked(const std::vector<QuotaRule>& guarantees, uint64_t total_bytes);
+// Refuses guarantees that exceed the pools by more than `excused`.
+Status check_guarantees(const std::vector<QuotaRule>& guarantees, uint64_t total_bytes,
+                        uint64_t excused = 0);
+uint64_t total_bytes(const std::vector<Pool>& pools);
+
 // TOML that loads back to the same configuration.
 std::string to_toml(const Config& config);
 
 // A rule with no limit yet, for a kind and a name as people give them: "default", a user or group
-// by name or id, a cgroup path or pattern, or a pid (whose key is then the bare pid). May block.
+// by name or id, a cgroup path or pattern, a tenant, or a pid (whose key is then the bare pid). May
+// block.
 Result<QuotaRule> resolve_account(std::string_view kind, std::string_view name);
 
 // The name of a uid or gid, or else its number. May block.

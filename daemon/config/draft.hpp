@@ -26,16 +26,18 @@ struct QuotaDraft {
 };
 
 struct Draft {
-    Config settings;  // but the pools and quotas
+    Config settings;  // but the pools, quotas and guarantees
     std::vector<PoolDraft> pools;
     std::vector<QuotaDraft> quotas;
+    std::vector<QuotaDraft> guarantees;
 };
 
-// Adds one file to `draft`. Its [daemon] and [limits] keys replace those of earlier files.
+// Adds one file to `draft`. Its [daemon], [limits] and [tenant] keys replace those of earlier
+// files.
 Status parse(std::string_view text, const std::string& path, Draft& draft);
 
-// A later file's pool replaces an earlier one's of the same page size and node, and its quota an
-// earlier one's for the same account. Saying either twice in one file is an error.
+// A later file's pool replaces an earlier one's of the same page size and node, and its quota or
+// guarantee an earlier one's for the same account. Saying either twice in one file is an error.
 Result<Config> check(const Draft& draft, const Machine& machine);
 
 }  // namespace pinmem::config

@@ -28,6 +28,8 @@ public:
         return table(root, "at the top of the file",
                      {{"pool", std::bind_front(&Parser::pools, this)},
                       {"quota", std::bind_front(&Parser::quotas, this)},
+                      {"guarantee", std::bind_front(&Parser::guarantees, this)},
+                      {"tenant", std::bind_front(&Parser::tenants, this)},
                       {"limits", std::bind_front(&Parser::limits, this)},
                       {"daemon", std::bind_front(&Parser::daemon, this)}});
     }
@@ -169,39 +171,80 @@ private:
         return {};
     }
 
-    Status rule(const Value& value, std::string_view kind, std::string_view name) {
+    using Rules = std::vector<QuotaDraft>;
+
+    Status rule(const Value& value, std::string_view kind, std::string_view name, Rules& to) {
         QuotaDraft out{path_, value.line(), std::string(kind), std::string(name), {}};
         Status status = amount(value, out.limit);
-        if (status) draft_.quotas.push_back(std::move(out));
+        if (status) to.push_back(std::move(out));
         return status;
     }
 
     // To TOML, the unquoted name first.last is a table inside a table.
     // NOLINTNEXTLINE(misc-no-recursion): no deeper than a name is long
-    Status rules(std::string_view kind, const std::string& prefix, const Value& value) {
+    Status rules(std::string_view kind, const std::string& prefix, const Value& value, Rules& to) {
         if (!value.node->is_table()) {
-            return bad(value, "expected a table (put NAME = SIZE under [quota.", kind,
-                       "], and defaults under [quota.default])");
+            return bad(value, "expected a table (put NAME = SIZE under ",
+                       &to == &draft_.quotas
+                           ? concat("[quota.", kind, "], and defaults under [quota.default])")
+                           : concat("[guarantee.", kind, "])"));
         }
         for (const Value& child : value.children()) {
             const std::string name = concat(prefix, child.key);
             const toml::table* inner = child.node->as_table();
             // Every name inside repeats this one.
             const bool dotted = inner != nullptr && !inner->empty() && name.size() < LOGIN_NAME_MAX;
-            Status status = dotted ? rules(kind, name + ".", child) : rule(child, kind, name);
+            Status status =
+                dotted ? rules(kind, name + ".", child, to) : rule(child, kind, name, to);
             if (!status) return status;
         }
         return {};
     }
 
     Status quotas(const Value& value) {
-        const auto named = [this](const Value& v) { return rules(v.key, "", v); };
-        const auto fallback = [this](const Value& v) { return rule(v, v.key, kDefaultKey); };
+        const auto named = [this](const Value& v) { return rules(v.key, "", v, draft_.quotas); };
+        const auto fallback = [this](const Value& v) {
+            return rule(v, v.key, kDefaultKey, draft_.quotas);
+        };
         const auto defaults = [&](const Value& v) {
             return table(v, "in [quota.default]", {{"process", fallback}, {"user", fallback}});
         };
         return table(value, "in [quota]",
                      {{"default", defaults}, {"user", named}, {"group", named}, {"cgroup", named}});
+    }
+
+    Status guarantees(const Value& value) {
+        const auto named = [this](const Value& v) {
+            return rules(v.key, "", v, draft_.guarantees);
+        };
+        return table(value, "in [guarantee]",
+                     {{"user", named}, {"group", named}, {"cgroup", named}});
+    }
+
+    Status tenant(const Value& value) {
+        std::vector<Tenant>& all = draft_.settings.tenants;
+        auto out = std::ranges::find(all, value.key, &Tenant::name);
+        const bool is_new = out == all.end();
+        if (is_new) out = all.insert(out, {std::string(value.key)});
+        const size_t quotas_before = draft_.quotas.size();
+        const auto amount_in = [&](Rules& to) {
+            return [&](const Value& v) { return rule(v, "tenant", value.key, to); };
+        };
+        Status status = table(
+            value, "in [tenant.NAME]",
+            {{"quota", amount_in(draft_.quotas)},
+             {"guarantee", amount_in(draft_.guarantees)},
+             {"host_names", [&](const Value& v) { return word(v, kFlagWords, out->host_names); }}});
+        if (!status || !is_new || draft_.quotas.size() > quotas_before) return status;
+        return bad(value, R"(the tenant has no quota (add quota = "1G"))");
+    }
+
+    Status tenants(const Value& value) {
+        if (!value.node->is_table()) return bad(value, "expected tables, such as [tenant.web]");
+        for (const Value& child : value.children()) {
+            if (Status status = tenant(child); !status) return status;
+        }
+        return {};
     }
 
     Status limits(const Value& value) {
@@ -214,6 +257,8 @@ private:
                       {"extents", count(out.extents)},
                       {"waiting_requests", count(out.waiting_requests)},
                       {"unread_fds", count(out.unread_fds)},
+                      {"hold_up_ms",
+                       [&](const Value& v) { return number(v, 0, kUnlimited, out.hold_up_ms); }},
                       {"persistent", [&](const Value& v) { return amount(v, out.persistent); }}});
     }
 

@@ -15,6 +15,7 @@ namespace pinmem::config {
 inline constexpr std::array<std::string_view, 4> kBackingWords = {"auto", "hugetlb", "thp",
                                                                   "shmem"};
 inline constexpr std::array<std::string_view, 3> kSwitchWords = {"auto", "on", "off"};
+inline constexpr std::array<std::string_view, 2> kFlagWords = {"off", "on"};
 inline constexpr std::array<std::string_view, 3> kEventLoopWords = {"auto", "io_uring", "epoll"};
 inline constexpr std::array<std::string_view, 4> kLogLevelWords = {"debug", "info", "warning",
                                                                    "error"};

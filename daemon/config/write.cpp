@@ -44,7 +44,7 @@ std::string account_key(const QuotaRule& rule) {
     return toml_string(misleading ? rule.key : rule.name);
 }
 
-std::string quota_tables(const std::vector<QuotaRule>& rules) {
+std::string rule_tables(std::string_view what, const std::vector<QuotaRule>& rules) {
     std::string defaults;
     std::array<std::string, kAccountKindNames.size()> named;
     for (const QuotaRule& rule : rules) {
@@ -54,7 +54,7 @@ std::string quota_tables(const std::vector<QuotaRule>& rules) {
             defaults += line(kind_name(rule.kind), limit);
         } else if (rule.kind == AccountKind::kProcess) {
             table += concat("# Until it exits, process ", rule.name, " has ", limit, ".\n");
-        } else {
+        } else if (rule.kind != AccountKind::kTenant) {
             table += line(account_key(rule), limit);
         }
     }
@@ -63,8 +63,23 @@ std::string quota_tables(const std::vector<QuotaRule>& rules) {
     std::string out;
     for (size_t i = 0; i < named.size(); ++i) {
         if (named.at(i).empty()) continue;
-        out += concat("[quota.", i == 0 ? kDefaultKey : kAccountKindNames.at(i), "]\n", named.at(i),
-                      "\n");
+        out += concat("[", what, ".", i == 0 ? kDefaultKey : kAccountKindNames.at(i), "]\n",
+                      named.at(i), "\n");
+    }
+    return out;
+}
+
+std::string tenant_tables(const Policy& policy) {
+    std::string out;
+    for (const Tenant& tenant : policy.tenants) {
+        const auto amount = [&](std::string_view key, const std::vector<QuotaRule>& rules) {
+            const AccountKey account{AccountKind::kTenant, tenant.name};
+            const auto rule = std::ranges::find(rules, account, &QuotaRule::account);
+            return rule == rules.end() ? "" : line(key, format_amount(rule->limit));
+        };
+        out += concat("[tenant.", toml_string(tenant.name), "]\n", amount("quota", policy.quotas),
+                      amount("guarantee", policy.guarantees),
+                      "host_names = ", tenant.host_names ? "true" : "false", "\n\n");
     }
     return out;
 }
@@ -78,10 +93,11 @@ std::string to_toml(const Config& config) {
     for (const Pool& pool : config.pools) out += pool_table(pool);
     const UserLimits& limits = config.limits;
     return concat(
-        out, quota_tables(config.quotas), "[limits]\n",
-        count_line("connections", limits.connections), count_line("extents", limits.extents),
+        out, rule_tables("quota", config.quotas), rule_tables("guarantee", config.guarantees),
+        tenant_tables(config), "[limits]\n", count_line("connections", limits.connections),
+        count_line("extents", limits.extents),
         count_line("waiting_requests", limits.waiting_requests),
-        count_line("unread_fds", limits.unread_fds),
+        count_line("unread_fds", limits.unread_fds), count_line("hold_up_ms", limits.hold_up_ms),
         line("persistent", format_amount(limits.persistent)), "\n[daemon]\n",
         line("event_loop", kEventLoopWords.at(static_cast<size_t>(config.event_loop))),
         line("log_level", kLogLevelWords.at(static_cast<size_t>(config.log_level))),

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,7 +16,9 @@
 
 namespace pinmem::core {
 
-// What is counted besides bytes. Limits apply to a user's counts.
+using Time = std::chrono::steady_clock::time_point;
+
+// What is counted besides bytes. Limits apply to a user's or tenant's counts.
 enum class Resource : uint8_t { kConnections, kExtents, kWaiting, kUnreadFds, kPersistentBytes };
 
 struct Account {
@@ -33,8 +37,23 @@ struct Account {
     uint64_t claimed = 0;  // by earlier waiters, and only while the queue is being served
     std::array<uint64_t, 5> counts{};
 
+    // Of a user or tenant.
+    uint64_t debt = 0;             // see debts.hpp
+    uint64_t repaid = 0;           // since the start
+    std::optional<Time> hold_end;  // of the latest time in which its waiters may hold up others
+
     uint64_t count(Resource resource) const { return counts.at(static_cast<size_t>(resource)); }
     uint64_t room() const { return excess_over(limit, used + claimed); }
+};
+
+struct Guarantee {
+    QuotaRule rule;
+    RuleSource source = RuleSource::kNone;
+    uint64_t bytes = 0;
+    uint64_t used = 0;
+    uint64_t claimed = 0;  // as in an account
+
+    uint64_t unused() const { return excess_over(bytes, used + claimed); }
 };
 
 // An identity and every account that covers it, with or without a limit. A quota that is set later
@@ -42,16 +61,29 @@ struct Account {
 struct Owner {
     Identity identity;
     std::vector<std::shared_ptr<Account>> accounts;  // its process, its user, then the rest
+    // The bytes of its leases, and what they draw on. That follows the rules, and may be null.
+    mutable uint64_t held = 0;
+    mutable std::shared_ptr<Guarantee> guarantee;
 
     const std::shared_ptr<Account>& process() const { return accounts.at(0); }
+    // A tenant takes the place of the user.
     const std::shared_ptr<Account>& user() const { return accounts.at(1); }
     // A named slice may outlive its creator, so it is not charged to the process.
     std::span<const std::shared_ptr<Account>> charged(bool named) const {
         return std::span(accounts).subspan(named ? 1 : 0);
     }
+    // The account with a limit that has the least room, or null.
+    const Account* binding() const {
+        const Account* tightest = nullptr;
+        for (const auto& account : accounts) {
+            if (account->limit == kUnlimited) continue;
+            if (tightest == nullptr || account->room() < tightest->room()) tightest = account.get();
+        }
+        return tightest;
+    }
 };
 
-// Bytes, on all of an owner's accounts.
+// Bytes, on all of an owner's accounts and on its guarantee.
 class Charge {
 public:
     Charge() = default;
@@ -61,6 +93,8 @@ public:
             account->used += bytes_;
             account->peak = std::max(account->peak, account->used);
         }
+        owner_->held += bytes_;
+        if (owner_->guarantee) owner_->guarantee->used += bytes_;
     }
     Charge(Charge&&) noexcept = default;
     Charge& operator=(Charge other) noexcept {
@@ -72,6 +106,8 @@ public:
     ~Charge() {
         if (!owner_) return;
         for (const auto& account : owner_->charged(named_)) account->used -= bytes_;
+        owner_->held -= bytes_;
+        if (owner_->guarantee) owner_->guarantee->used -= bytes_;
     }
 
 private:

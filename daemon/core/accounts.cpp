@@ -23,6 +23,11 @@ constexpr std::array<ResourceWords, 5> kResourceWords = {{
 
 }  // namespace
 
+std::string Idle::aside() const {
+    if (bytes == 0) return "";
+    return concat(" (", all ? "" : "at least ", format_size(bytes), " of it in idle named slices)");
+}
+
 std::shared_ptr<Account> Accounts::find_or_add(AccountKind kind, const std::string& key,
                                                const std::string& name) {
     std::shared_ptr<Account>& account = accounts_[{kind, key}];
@@ -35,27 +40,39 @@ std::shared_ptr<Account> Accounts::find_or_add(AccountKind kind, const std::stri
     return account;
 }
 
-std::shared_ptr<Account> Accounts::user(uint32_t uid) {
-    return find_or_add(AccountKind::kUser, concat(uid), "");
+std::shared_ptr<Account> Accounts::user(const Identity& who) {
+    if (!who.tenant.empty()) return find_or_add(AccountKind::kTenant, who.tenant, "");
+    return find_or_add(AccountKind::kUser, concat(who.uid), who.user);
 }
 
 std::shared_ptr<const Owner> Accounts::owner(Identity identity) {
-    if (accounts_.size() >= prune_at_) prune();
+    if (accounts_.size() + owners_.size() >= prune_at_) prune();
     auto owner = std::make_shared<Owner>();
     const auto add = [&](AccountKind kind, const std::string& key, const std::string& name = "") {
         owner->accounts.push_back(find_or_add(kind, key, name));
     };
     add(AccountKind::kProcess, identity.process_key(), concat(identity.pid));
-    add(AccountKind::kUser, concat(identity.uid), identity.user);
+    owner->accounts.push_back(user(identity));
     for (const uint32_t gid : identity.groups) add(AccountKind::kGroup, concat(gid));
     for (const std::string& path : cgroup_lineage(identity.cgroup)) add(AccountKind::kCgroup, path);
+    owner->guarantee = guarantees_.find_for(identity);
     owner->identity = std::move(identity);
+    owners_.push_back(owner);
     return owner;
 }
 
-void Accounts::configure(const std::vector<QuotaRule>& rules, const UserLimits& limits) {
-    rules_.set_file_rules(rules);
-    limits_ = limits;
+void Accounts::configure(const config::Policy& file) {
+    file_ = file;
+    rules_.set_file_rules(file_.quotas);
+    const auto is_orphan = [&](const QuotaRule& rule) {
+        return rule.kind == AccountKind::kTenant &&
+               std::ranges::count(file_.tenants, rule.key, &config::Tenant::name) == 0 &&
+               std::ranges::count(runtime_tenants_, rule.key, &config::Tenant::name) == 0;
+    };
+    std::erase_if(runtime_guarantees_, is_orphan);
+    for (const QuotaRule& rule : rules_.all()) {
+        if (is_orphan(rule)) rules_.unset(rule.account());
+    }
     resolve_all();
 }
 
@@ -68,6 +85,29 @@ bool Accounts::unset_rule(const AccountKey& key) {
     if (!rules_.unset(key)) return false;
     resolve_all();
     return true;
+}
+
+void Accounts::set_guarantee(const QuotaRule& rule) {
+    if (std::ranges::count(runtime_guarantees_, rule) > 0) return;
+    runtime_guarantees_ = config::overlay(std::move(runtime_guarantees_), {rule});
+    resolve_all();
+}
+
+bool Accounts::unset_guarantee(const AccountKey& key) {
+    const size_t count = std::erase_if(
+        runtime_guarantees_, [&](const QuotaRule& rule) { return rule.account() == key; });
+    resolve_all();
+    return count > 0;
+}
+
+void Accounts::add_tenant(const config::Tenant& tenant) {
+    runtime_tenants_.push_back(tenant);
+    resolve_all();
+}
+
+void Accounts::remove_tenant(const std::string& name) {
+    std::erase_if(runtime_tenants_, [&](const auto& tenant) { return tenant.name == name; });
+    configure(file_);
 }
 
 void Accounts::set_total(uint64_t bytes) {
@@ -90,6 +130,53 @@ void Accounts::resolve_all() {
     }
     for (auto& [key, account] : accounts_) resolve(*account);
     prune();
+
+    tenants_.clear();
+    for (const auto* list : {&file_.tenants, &runtime_tenants_}) {
+        for (const config::Tenant& tenant : *list) tenants_.emplace(tenant.name, tenant);
+    }
+    guarantees_.update(file_.guarantees, runtime_guarantees_, total_);
+    for (const auto& guarantee : guarantees_.all()) guarantee->used = 0;
+    for (const auto& weak : owners_) {
+        const auto owner = weak.lock();
+        owner->guarantee = guarantees_.find_for(owner->identity);
+        if (owner->guarantee) owner->guarantee->used += owner->held;
+    }
+    ++version_;
+}
+
+const Account* Accounts::obstacle_to(const Guarantee& guarantee) const {
+    const QuotaRule& rule = guarantee.rule;
+    const auto is_own = [&](const Account& account) {
+        if (account.kind != rule.kind) return false;
+        return account.key == rule.key ||
+               (rule.kind == AccountKind::kCgroup && cgroup_match(rule.key, account.key));
+    };
+    // One that others share can be used up by them, unless it is as large as the pools.
+    const auto hinders = [&](const Account& account) {
+        const bool shared = !is_own(account) && account.kind >= AccountKind::kGroup;
+        return account.limit < (shared ? total_ : guarantee.bytes);
+    };
+    const auto may_cover = [&](const Account& account) {
+        if (account.kind == AccountKind::kCgroup && account.key == "/") return true;
+        if (account.kind == AccountKind::kUser && account.key == kDefaultKey) {
+            return rule.kind == AccountKind::kUser ? !rules_.states(rule.account())
+                                                   : rule.kind != AccountKind::kTenant;
+        }
+        return is_own(account);
+    };
+    for (const auto& [key, account] : accounts_) {
+        if (may_cover(*account) && hinders(*account)) return account.get();
+    }
+    // Which other accounts apply shows only in its clients.
+    for (const auto& weak : owners_) {
+        const auto owner = weak.lock();
+        if (!owner || owner->guarantee.get() != &guarantee) continue;
+        for (const auto& account : owner->charged(true)) {
+            if (hinders(*account)) return account.get();
+        }
+    }
+    return nullptr;
 }
 
 bool Accounts::is_template(const Account& account) {
@@ -122,7 +209,8 @@ void Accounts::prune() {
     std::erase_if(accounts_, [&](const auto& entry) {
         return entry.second.use_count() == 1 && !lasting(*entry.second);
     });
-    prune_at_ = 2 * accounts_.size() + 64;
+    std::erase_if(owners_, [](const auto& owner) { return owner.expired(); });
+    prune_at_ = 2 * (accounts_.size() + owners_.size()) + 64;
 }
 
 std::vector<const Account*> Accounts::listed() const {
@@ -145,29 +233,37 @@ std::shared_ptr<Account> Accounts::obstacle(const Owner& owner, uint64_t bytes, 
     return nullptr;
 }
 
-Refusal Accounts::refuse(const std::shared_ptr<Account>& account, uint64_t bytes) const {
-    const std::string_view kind = kind_name(account->kind);
+std::string Accounts::remedy(const Account& account) const {
+    const std::string_view kind = kind_name(account.kind);
     const std::string rule =
-        account->kind == AccountKind::kCgroup ? concat('"', account->rule, '"') : account->rule;
-    std::string raise = concat("raise [quota.", kind, "] ", rule, " in ", config_path_);
-    if (account->source == RuleSource::kRuntime) {
-        raise = concat("raise the limit with: pinmemctl quota set ", kind, " ", rule, " SIZE");
-    } else if (account->rule == kDefaultKey) {
-        raise = concat("raise [quota.default] ", kind, " in ", config_path_);
+        account.kind == AccountKind::kCgroup ? concat('"', account.rule, '"') : account.rule;
+    if (account.source == RuleSource::kRuntime) {
+        return concat("raise the limit with: pinmemctl quota set ", kind, " ", rule, " SIZE");
     }
+    if (account.kind == AccountKind::kTenant) {
+        return concat("raise [tenant.", rule, "] quota in ", config_path_);
+    }
+    if (rule == kDefaultKey) return concat("raise [quota.default] ", kind, " in ", config_path_);
+    return concat("raise [quota.", kind, "] ", rule, " in ", config_path_);
+}
+
+Refusal Accounts::refuse(const std::shared_ptr<Account>& account, uint64_t bytes, Idle idle) const {
     const std::string queued =
         account->claimed > 0 ? concat(", waits for ", format_size(account->claimed), " more") : "";
-    return {fail(EDQUOT, Figures{bytes, account->used, account->limit}, "quota exceeded: ", kind,
-                 " ", account->name, " holds ", format_size(account->used), " of ",
-                 format_size(account->limit), queued, " and asked for ", format_size(bytes), " (",
-                 bytes > account->limit ? "ask for less" : "release memory", ", or ", raise, ")"),
+    const char* release = idle.bytes > 0 ? "remove some with pinmemctl rm" : "release memory";
+    return {fail(EDQUOT, Figures{bytes, account->used, account->limit},
+                 "quota exceeded: ", kind_name(account->kind), " ", account->name, " holds ",
+                 format_size(account->used), " of ", format_size(account->limit), idle.aside(),
+                 queued, " and asked for ", format_size(bytes), " (",
+                 bytes > account->limit ? "ask for less" : release, ", or ", remedy(*account), ")"),
             account};
 }
 
 uint64_t Accounts::limit(Resource resource) const {
-    if (resource == Resource::kPersistentBytes) return limits_.persistent.of(total_);
-    return std::array{limits_.connections, limits_.extents, limits_.waiting_requests,
-                      limits_.unread_fds}
+    const UserLimits& limits = file_.limits;
+    if (resource == Resource::kPersistentBytes) return limits.persistent.of(total_);
+    return std::array{limits.connections, limits.extents, limits.waiting_requests,
+                      limits.unread_fds}
         .at(static_cast<size_t>(resource));
 }
 
@@ -181,11 +277,11 @@ std::optional<Refusal> Accounts::check(const std::shared_ptr<Account>& user, Res
         return resource == Resource::kPersistentBytes ? format_size(value) : concat(value);
     };
     const ResourceWords& words = kResourceWords.at(static_cast<size_t>(resource));
-    return Refusal{
-        fail(EDQUOT, Figures{amount, used, limit}, "limit reached: user ", user->name, " has ",
-             show(used), " of ", show(limit), " ", words.noun, " and needs ", show(amount),
-             " more (", words.remedy, ", or raise [limits] ", words.key, " in ", config_path_, ")"),
-        user};
+    return Refusal{fail(EDQUOT, Figures{amount, used, limit}, "limit reached: ",
+                        kind_name(user->kind), " ", user->name, " has ", show(used), " of ",
+                        show(limit), " ", words.noun, " and needs ", show(amount), " more (",
+                        words.remedy, ", or raise [limits] ", words.key, " in ", config_path_, ")"),
+                   user};
 }
 
 std::optional<Refusal> Accounts::check_cgroup_known(const Owner& owner) const {

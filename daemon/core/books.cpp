@@ -4,21 +4,24 @@ namespace pinmem::core {
 
 void Books::submit(Request request) {
     if (request.naming) {
-        names_.submit(std::move(request));
+        names_.waiters().add(std::move(request));
     } else {
         queue_.submit(std::move(request));
     }
 }
 
 void Books::cancel(const std::function<bool(const Request&)>& matches) {
-    names_.cancel(matches, outcomes_);
+    names_.waiters().cancel(matches, outcomes_);
     const size_t first = outcomes_.size();
-    queue_.cancel(matches, outcomes_);
+    queue_.waiters().cancel(matches, outcomes_);
     note_creations(first);
 }
 
 std::vector<Piece> Books::end(LeaseId id) {
-    if (Lease* lease = leases_.find(id)) names_.unlink(*lease);
+    if (Lease* lease = leases_.find(id)) {
+        names_.unlink(*lease);
+        queue_.note_end(*lease);
+    }
     return leases_.end(id);
 }
 
@@ -34,21 +37,25 @@ std::vector<Outcome> Books::serve(Time now) {
         const size_t first = outcomes_.size();
         queue_.serve(now, outcomes_);
         note_creations(first);
+        for (const auto& [request, for_others] : queue_.creations()) {
+            names_.creation_waits(*request, for_others);
+        }
         again = names_.serve(now, outcomes_);
     }
     return std::exchange(outcomes_, {});
 }
 
 std::optional<Time> Books::next_deadline() const {
-    const auto queue = queue_.next_deadline();
+    const auto queue = queue_.waiters().next_deadline();
     const auto directory = names_.next_deadline();
     if (queue && directory) return std::min(*queue, *directory);
     return queue ? queue : directory;
 }
 
 void Books::for_each_waiter(const std::function<void(const Request&)>& visit) const {
-    queue_.for_each_waiter(visit);
-    names_.for_each_waiter(visit);
+    for (const Waiters* waiters : {&queue_.waiters(), &names_.waiters()}) {
+        for (const auto& [arrival, waiter] : waiters->all()) visit(waiter.request);
+    }
 }
 
 }  // namespace pinmem::core

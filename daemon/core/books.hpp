@@ -11,14 +11,15 @@ namespace pinmem::core {
 
 class Books {
 public:
-    Books(Accounts& accounts, Pools& pools, Distance distance)
-        : leases_(pools),
+    Books(Accounts& accounts, Pools& pools, Distance distance, Leases::IsMapped is_mapped)
+        : leases_(pools, std::move(is_mapped)),
           queue_(accounts, pools, leases_, std::move(distance)),
           names_(accounts, leases_, queue_) {}
 
     Leases& leases() { return leases_; }
     const Leases& leases() const { return leases_; }
     Names& names() { return names_; }
+    const Names& names() const { return names_; }
 
     void submit(Request request);
     // The matching requests that still wait come out of `serve` as ECANCELED.
@@ -30,6 +31,9 @@ public:
     std::vector<Outcome> serve(Time now);
     // When `serve` or `Names::expire` next has something to do unprompted.
     std::optional<Time> next_deadline() const;
+    size_t waiter_count() const {
+        return queue_.waiters().all().size() + names_.waiters().all().size();
+    }
     void for_each_waiter(const std::function<void(const Request&)>& visit) const;
 
 private:

@@ -20,9 +20,12 @@ struct Identity {
     std::string cgroup;            // empty if it could not be read
     std::string command;
     std::string user;
+    std::string tenant;  // whose socket it came through; empty for the main one
+    // The host's real root, on the main socket. A connection has that power, and a lease has none.
+    bool admin = false;
     // The ledger stores these.
     PINMEM_FIELDS(self.pid, self.start_time, self.uid, self.gid, self.groups, self.cgroup,
-                  self.command, self.user)
+                  self.command, self.user, self.tenant)
 
     std::string process_key() const { return concat(pid, ":", start_time); }
     bool in_group(uint32_t group) const {

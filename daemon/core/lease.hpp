@@ -12,7 +12,6 @@
 
 namespace pinmem::core {
 
-using Time = std::chrono::steady_clock::time_point;
 using Milliseconds = std::chrono::milliseconds;
 using LeaseId = uint64_t;
 
@@ -40,6 +39,14 @@ struct Naming {
     }
 };
 
+// A process that was sent a named slice, and the byte of its extents that is locked for it.
+struct Holding {
+    int64_t holder = 0;
+    uint32_t pid = 0;
+    // The ledger stores these.
+    PINMEM_FIELDS(self.holder, self.pid)
+};
+
 struct Lease {
     LeaseId id = 0;
     std::shared_ptr<const Owner> owner;  // null if the ledger that knew it was lost
@@ -48,8 +55,9 @@ struct Lease {
     uint64_t requested = 0;
     Time created;
     std::optional<Naming> naming;
-    bool released = false;  // by its creator
-    bool detached = false;  // the daemon lost some of its fds in a restart
+    std::vector<Holding> holdings;  // some may have ended
+    bool released = false;          // by its creator
+    bool detached = false;          // the daemon lost some of its fds in a restart
 
     Charge charge;
     Ticket extents;
@@ -80,11 +88,14 @@ struct Request {
 
     std::optional<Naming> naming;
     uint32_t name_owner = 0;
+    bool explicit_owner = false;
     bool exclusive = false;
     bool wait_published = false;
     bool writable = true;
 
+    bool counted = true;  // its refusal, which a client that will ask again for less does not want
     bool waited = false;
+    bool paced = false;
     bool retried = false;  // after a refusal, because leases had ended unnoticed
 };
 
@@ -95,6 +106,7 @@ struct Outcome {
     LeaseId lease = 0;
     bool created = false;
     bool remote = false;
+    bool by_admin = false;  // only an administrator could have opened it
 };
 
 }  // namespace pinmem::core

@@ -12,6 +12,19 @@ const Lease* Leases::find(LeaseId id) const {
     return it == leases_.end() ? nullptr : &it->second;
 }
 
+Idle Leases::idle(const std::function<bool(const Lease&)>& counts) const {
+    constexpr unsigned kMostAsked = 128;
+    Idle idle;
+    unsigned asked = 0;
+    for (const auto& [bytes, id] : persistent_) {
+        const Lease& lease = leases_.at(id);
+        if (!lease.naming || !lease.naming->kept() || !counts(lease)) continue;
+        if (++asked > kMostAsked) return {idle.bytes, false};
+        if (!is_mapped_(lease)) idle.bytes += bytes;
+    }
+    return idle;
+}
+
 Lease& Leases::enter(Lease lease) {
     if (lease.id == 0) lease.id = next_id_;
     skip_ids(lease.id + 1);
@@ -22,6 +35,7 @@ Lease& Leases::enter(Lease lease) {
         lease.extents = Ticket(user, Resource::kExtents, lease.pieces.size());
         if (lease.naming && lease.naming->persistent && lease.naming->linked) {
             lease.persistence = Ticket(user, Resource::kPersistentBytes, lease.bytes);
+            persistent_.emplace(lease.bytes, lease.id);
         }
     }
     const LeaseId id = lease.id;
@@ -36,6 +50,7 @@ Lease& Leases::adopt(Lease lease) {
 std::vector<Piece> Leases::end(LeaseId id) {
     auto node = leases_.extract(id);
     if (!node) return {};
+    persistent_.erase({node.mapped().bytes, id});
     std::vector<Piece> pieces = std::move(node.mapped().pieces);
     for (const Piece& piece : pieces) pools_[piece.pool].end_lease(piece.bytes);
     return pieces;

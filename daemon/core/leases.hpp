@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "daemon/core/lease.hpp"
 #include "daemon/core/pools.hpp"
@@ -10,11 +11,15 @@ namespace pinmem::core {
 
 class Leases {
 public:
-    explicit Leases(Pools& pools) : pools_(pools) {}
+    using IsMapped = std::function<bool(const Lease&)>;
+
+    Leases(Pools& pools, IsMapped is_mapped) : pools_(pools), is_mapped_(std::move(is_mapped)) {}
 
     Lease* find(LeaseId id);
     const Lease* find(LeaseId id) const;
     const std::map<LeaseId, Lease>& all() const { return leases_; }
+    // Among those that `counts` picks. It is for a refusal, so it asks about the largest only.
+    Idle idle(const std::function<bool(const Lease&)>& counts) const;
 
     // Checks no limit. The pieces have already left their pools' stock. An id of 0 gets a new one.
     Lease& enter(Lease lease);
@@ -28,7 +33,9 @@ public:
 
 private:
     Pools& pools_;
+    IsMapped is_mapped_;
     std::map<LeaseId, Lease> leases_;
+    std::set<std::pair<uint64_t, LeaseId>, std::greater<>> persistent_;  // by their bytes
     LeaseId next_id_ = 1;
 };
 

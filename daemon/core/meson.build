@@ -1,6 +1,9 @@
 daemon_sources += files(
   'accounts.cpp',
   'books.cpp',
+  'claims.cpp',
+  'debts.cpp',
+  'guarantees.cpp',
   'leases.cpp',
   'names.cpp',
   'placement.cpp',
@@ -8,4 +11,5 @@ daemon_sources += files(
   'pools.cpp',
   'queue.cpp',
   'rulebook.cpp',
+  'waiters.cpp',
 )

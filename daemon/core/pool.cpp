@@ -124,6 +124,8 @@ std::optional<uint64_t> Pool::next_build(const Ladder& ladder, bool idle) const 
         consider(size, ladder.wanted(size, unleased()));
     if (emptiest != 0) return emptiest;
     if (largest == full || (idle && returning_ == 0)) return largest;
+    if (paced_ > building_)
+        return std::min(largest, std::bit_ceil(std::max(paced_ - building_, unit_)));
     return std::nullopt;
 }
 
@@ -136,6 +138,7 @@ void Pool::begin_build(uint64_t bytes) {
 
 void Pool::built(ExtentId extent, uint64_t bytes) {
     building_ -= bytes;
+    zeroed_ += bytes;
     ready_ += bytes;
     --size_class(bytes).building;
     size_class(bytes).stock.push_back(extent);

@@ -59,6 +59,7 @@ public:
     uint64_t missing() const { return missing_; }
     Bytes bytes() const { return {capacity_, ready_, refilling(), leased_, missing_}; }
     uint64_t stock_extents() const;
+    uint64_t zeroed() const { return zeroed_; }  // since the start
     uint64_t leased_extents() const { return leased_extents_; }
     // What may be promised without waiting for a release. A pending shrink is served first.
     uint64_t available(bool with_missing) const;
@@ -78,6 +79,9 @@ public:
     // How many ready bytes the waiters need in all.
     void set_demand(uint64_t bytes) { demand_ = bytes; }
     bool in_demand() const { return demand_ > ready_; }
+    // How many bytes the paced waiters need zeroed, however many are ready.
+    void set_paced(uint64_t bytes) { paced_ = bytes; }
+    uint64_t paced() const { return paced_; }
 
     // The size to make next. A remainder below the full size is made only when `idle` or in
     // demand: making it at once would grind the pool into small extents.
@@ -137,6 +141,8 @@ private:
     uint64_t returning_ = 0;
     uint64_t missing_ = 0;
     uint64_t demand_ = 0;
+    uint64_t paced_ = 0;
+    uint64_t zeroed_ = 0;
     uint64_t leased_extents_ = 0;
     bool searching_ = false;
     Giants giants_ = Giants::kUseless;

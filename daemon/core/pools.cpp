@@ -25,6 +25,18 @@ Bytes Pools::bytes() const {
     return total;
 }
 
+uint64_t Pools::available(bool with_missing) const {
+    uint64_t total = 0;
+    for (const Pool& pool : pools_) total += pool.available(with_missing);
+    return total;
+}
+
+uint64_t Pools::zeroed() const {
+    uint64_t total = 0;
+    for (const Pool& pool : pools_) total += pool.zeroed();
+    return total;
+}
+
 Ladder Pools::ladder() const {
     uint64_t total = 0;
     uint64_t active = 0;
@@ -45,8 +57,11 @@ OrderId Pools::place_order(PoolId pool, uint64_t bytes) {
 }
 
 void Pools::clear_demand() {
-    missing_in_demand_ = false;
-    for (Pool& pool : pools_) pool.set_demand(0);
+    hurry_ = missing_in_demand_ = false;
+    for (Pool& pool : pools_) {
+        pool.set_demand(0);
+        pool.set_paced(0);
+    }
 }
 
 }  // namespace pinmem::core

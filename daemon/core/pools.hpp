@@ -32,6 +32,8 @@ public:
     const Pool& operator[](PoolId id) const { return pools_.at(id); }
     const std::vector<Pool>& all() const { return pools_; }
     Bytes bytes() const;
+    uint64_t available(bool with_missing) const;
+    uint64_t zeroed() const;
     Ladder ladder() const;
 
     OrderId place_order(PoolId pool, uint64_t bytes);
@@ -39,8 +41,10 @@ public:
     void close_order(OrderId order) { open_orders_.erase(order); }
     bool is_open(OrderId order) const { return open_orders_.contains(order); }
 
-    // Whether a request waits for a refill, or for missing bytes.
-    bool in_demand() const { return std::ranges::any_of(pools_, &Pool::in_demand); }
+    // Whether the refill should hurry: a request waits for it, and is not paced for others' sake.
+    bool in_demand() const { return hurry_ || std::ranges::any_of(pools_, &Pool::in_demand); }
+    void hurry() { hurry_ = true; }
+    // Whether a request waits for missing bytes.
     bool missing_in_demand() const { return missing_in_demand_; }
     void demand_missing() { missing_in_demand_ = true; }
     void clear_demand();
@@ -52,6 +56,7 @@ private:
     std::vector<Order> new_orders_;
     std::set<OrderId> open_orders_;
     OrderId last_order_ = 0;
+    bool hurry_ = false;
     bool missing_in_demand_ = false;
 };
 

@@ -12,14 +12,14 @@ const QuotaRule* closest_cgroup_rule(const Rulebook::Rules& rules, const std::st
     if (const auto exact = rules.find({AccountKind::kCgroup, path}); exact != rules.end()) {
         return &exact->second;
     }
-    const auto rank = [&](const QuotaRule& rule) {
-        const auto literals = std::ranges::count_if(rule.key, [](char c) { return c != '*'; });
-        return std::pair(-literals, rule.limit.of(total_bytes));
-    };
     const QuotaRule* best = nullptr;
+    std::pair<size_t, uint64_t> highest;
     for (const auto& [key, rule] : rules) {
-        if (rule.kind != AccountKind::kCgroup || !cgroup_matches(rule.key, path)) continue;
-        if (best == nullptr || rank(rule) < rank(*best)) best = &rule;
+        const auto literals =
+            rule.kind == AccountKind::kCgroup ? cgroup_match(rule.key, path) : std::nullopt;
+        if (!literals) continue;
+        const std::pair rank(*literals, kUnlimited - rule.limit.of(total_bytes));
+        if (best == nullptr || rank > highest) std::tie(best, highest) = std::pair(&rule, rank);
     }
     return best;
 }
@@ -27,13 +27,22 @@ const QuotaRule* closest_cgroup_rule(const Rulebook::Rules& rules, const std::st
 }  // namespace
 
 bool is_cgroup_pattern(std::string_view key) {
-    return key.find_first_of("*?[") != std::string_view::npos;
+    return key.find_first_of("*?[") != std::string_view::npos ||
+           key.find("|/") != std::string_view::npos;
 }
 
-bool cgroup_matches(const std::string& pattern, const std::string& path) {
-    if (pattern == path) return true;
-    // To fnmatch, "/*" also matches the root.
-    return path != "/" && fnmatch(pattern.c_str(), path.c_str(), FNM_PATHNAME | FNM_NOESCAPE) == 0;
+std::optional<size_t> cgroup_match(const std::string& pattern, const std::string& path) {
+    if (pattern == path) return path.size();
+    for (size_t start = 0; start < pattern.size();) {
+        const size_t end = std::min(pattern.find("|/", start), pattern.size());
+        const std::string one = pattern.substr(start, end - start);
+        // To fnmatch, "/*" also matches the root.
+        if (path != "/" && fnmatch(one.c_str(), path.c_str(), FNM_PATHNAME | FNM_NOESCAPE) == 0) {
+            return one.size() - static_cast<size_t>(std::ranges::count(one, '*'));
+        }
+        start = end + 1;
+    }
+    return std::nullopt;
 }
 
 std::vector<std::string> cgroup_lineage(const std::string& path) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 
 namespace pinmem::core {
 
+using config::AccountKey;
 using config::AccountKind;
 using config::kDefaultKey;
 using config::QuotaRule;
@@ -21,11 +23,10 @@ using config::UserLimits;
 
 enum class RuleSource : uint8_t { kNone, kFile, kRuntime };
 
-using AccountKey = std::pair<AccountKind, std::string>;
-
 bool is_cgroup_pattern(std::string_view key);
 // `*` and `?` stay within one level. A backslash is an ordinary character, as in systemd's names.
-bool cgroup_matches(const std::string& pattern, const std::string& path);
+// "/a|/b" is either. If it matches, returns how many characters of it are not `*`.
+std::optional<size_t> cgroup_match(const std::string& pattern, const std::string& path);
 // "/a/b" gives "/", "/a" and "/a/b".
 std::vector<std::string> cgroup_lineage(const std::string& path);
 
@@ -45,6 +46,7 @@ public:
     bool states(const AccountKey& key) const {
         return runtime_.contains(key) || file_.contains(key);
     }
+    const Rules& file() const { return file_; }
     const Rules& runtime() const { return runtime_; }
     // The file's rules, with the run-time ones laid over them.
     std::vector<QuotaRule> all() const;

@@ -1,16 +1,36 @@
 #include "daemon/lease/lease_table.hpp"
 
+#include "daemon/base/process.hpp"
 #include "daemon/memory/numa.hpp"
 
 namespace pinmem::lease {
 
 LeaseTable::LeaseTable(core::Accounts& accounts, core::Pools& pools, pool::ExtentTable& extents,
                        state::Ledger& ledger)
-    : books_(accounts, pools, memory::node_distance), extents_(extents), ledger_(ledger) {}
+    : books_(accounts, pools, memory::node_distance,
+             [this](const core::Lease& lease) { return is_mapped(lease); }),
+      extents_(extents),
+      ledger_(ledger) {}
+
+bool LeaseTable::is_mapped(const core::Lease& lease) const {
+    return std::ranges::any_of(lease.pieces, [&](const core::Piece& piece) {
+        const auto& extent = extents_.file(piece.extent).extent;
+        return extent && memory::is_held(extent->fd());
+    });
+}
+
+// Any holder can lock any bytes, so a lock alone proves nobody's presence.
+bool LeaseTable::is_current(const core::Lease& lease, const core::Holding& holding) const {
+    const auto& extent = extents_.file(lease.pieces.front().extent).extent;
+    return process_exists(holding.pid) &&
+           (!extent || memory::is_held_by(extent->fd(), holding.holder));
+}
 
 uint32_t LeaseTable::count_holders(const core::Lease& lease) const {
     if (lease.detached || !lease.naming) return 1;
-    return memory::count_holders(extents_.file(lease.pieces.front().extent).extent->fd());
+    const auto count = std::ranges::count_if(
+        lease.holdings, [&](const core::Holding& each) { return is_current(lease, each); });
+    return count > 0 ? static_cast<uint32_t>(count) : static_cast<uint32_t>(is_mapped(lease));
 }
 
 void LeaseTable::adopt(std::vector<state::RecoveredLease> leases, core::LeaseId next_id) {
@@ -39,13 +59,37 @@ std::vector<core::Outcome> LeaseTable::serve(Clock::time_point now) {
     return outcomes;
 }
 
+void LeaseTable::note_holding(core::LeaseId id, core::Holding holding) {
+    constexpr size_t kMostHoldings = 1024;
+    core::Lease* lease = books_.leases().find(id);
+    if (lease == nullptr || !lease->naming) return;
+    // Those that left without a word are looked for whenever the list has doubled.
+    std::vector<core::Holding>& holdings = lease->holdings;
+    if (std::has_single_bit(holdings.size())) {
+        std::erase_if(holdings, [&](const auto& each) { return !is_current(*lease, each); });
+    }
+    if (holdings.size() == kMostHoldings) return;
+    holdings.push_back(holding);
+    save(id);
+}
+
 void LeaseTable::note_release(const core::Owner& caller, core::LeaseId id) {
     core::Lease* lease = books_.leases().find(id);
-    if (lease == nullptr || lease->naming || lease->released || !lease->owner ||
-        lease->owner->process() != caller.process()) {
+    if (lease == nullptr || !lease->owner) return;
+    if (lease->naming) {
+        // Of the caller's holdings, one that has ended if there is one.
+        auto& holdings = lease->holdings;
+        auto chosen = holdings.end();
+        for (auto it = holdings.begin(); it != holdings.end(); ++it) {
+            if (it->pid != caller.identity.pid) continue;
+            if (chosen == holdings.end() || !is_current(*lease, *it)) chosen = it;
+        }
+        if (chosen == holdings.end()) return;
+        holdings.erase(chosen);
+    } else if (lease->owner->process() != caller.process() ||
+               std::exchange(lease->released, true)) {
         return;
     }
-    lease->released = true;
     save(id);
 }
 
@@ -74,23 +118,20 @@ std::vector<core::LeaseId> LeaseTable::expire_names(Clock::time_point now) {
     return expired;
 }
 
-void LeaseTable::end(core::LeaseId id) {
-    const std::vector<core::Piece> pieces = books_.end(id);
-    ledger_.erase_lease(id, pieces, {});
-    extents_.discard(pieces);
-    log::debug("lease {} ended", id);
-}
-
-void LeaseTable::revoke(core::LeaseId id, Done done) {
-    ++revocations_;
+void LeaseTable::end(core::LeaseId id, bool revoked, Done done) {
+    const auto& owner = find(id)->owner;
+    const Lane::Party user = owner ? owner->user()->id : 0;
     const std::vector<core::Piece> pieces = books_.end(id);
     std::map<core::ExtentId, state::ExtentRecord> records;
-    for (const core::Piece& piece : pieces) {
-        (records[piece.extent] = extents_.file(piece.extent).record).revoked = true;
+    if (revoked) {
+        ++revocations_;
+        for (const core::Piece& piece : pieces) {
+            (records[piece.extent] = extents_.file(piece.extent).record).revoked = true;
+        }
     }
     ledger_.erase_lease(id, pieces, records);
-    extents_.discard(pieces, std::move(done));
-    log::debug("lease {} revoked", id);
+    extents_.discard(pieces, user, std::move(done));
+    log::debug("lease {} {}", id, revoked ? "revoked" : "ended");
 }
 
 }  // namespace pinmem::lease

@@ -16,7 +16,11 @@ public:
     const std::map<core::LeaseId, core::Lease>& all() const { return books_.leases().all(); }
     // For the waiting requests, and the next deadline.
     const core::Books& books() const { return books_; }
-    // Asks the kernel, for a named slice. Any other counts as having one.
+    const core::Names& names() const { return books_.names(); }
+    // These ask the kernel. A named slice's holders are those that it was sent to and that still
+    // have it, or else one for whoever inherited it. Any other slice counts as having one.
+    bool is_mapped(const core::Lease& lease) const;
+    bool is_current(const core::Lease& lease, const core::Holding& holding) const;
     uint32_t count_holders(const core::Lease& lease) const;
     uint64_t revocations() const { return revocations_; }
 
@@ -32,7 +36,8 @@ public:
     // Answers every request that can be answered now.
     std::vector<core::Outcome> serve(Clock::time_point now);
 
-    // Notes that a slice's creator has let go of it, if that is who `caller` is.
+    // Notes that a slice has been sent, and that `caller` has let go of it.
+    void note_holding(core::LeaseId id, core::Holding holding);
     void note_release(const core::Owner& caller, core::LeaseId id);
     Status publish(const core::Owner& caller, core::LeaseId id, const std::string& metadata);
     // These take the name off a lease, which may then have ended: the reaper has to look.
@@ -42,12 +47,13 @@ public:
     std::vector<core::LeaseId> expire_names(Clock::time_point now);
 
     // For the reaper. Refunds a lease that nobody holds, and discards its extents.
-    void end(core::LeaseId id);
+    void end(core::LeaseId id) { end(id, false, {}); }
     // The same whoever holds it. `done` runs once its pages are gone.
-    void revoke(core::LeaseId id, Done done);
+    void revoke(core::LeaseId id, Done done) { end(id, true, std::move(done)); }
 
 private:
     void save(core::LeaseId id) { ledger_.put_lease(*find(id)); }
+    void end(core::LeaseId id, bool revoked, Done done);
 
     core::Books books_;
     pool::ExtentTable& extents_;

@@ -63,11 +63,10 @@ int Reaper::first_fd(const core::Lease& lease) const {
     return extents_.file(lease.pieces.front().extent).extent->fd();
 }
 
-bool Reaper::is_held(const core::Lease& lease) const {
-    return std::ranges::any_of(lease.pieces, [&](const core::Piece& piece) {
-        const auto& extent = extents_.file(piece.extent).extent;
-        return extent && memory::is_held(extent->fd());
-    });
+bool Reaper::is_in_use(const core::Lease& lease) const {
+    const auto state = watches_.find(lease.id);
+    return (state != watches_.end() && state->second.deliveries > 0) || lease.detached ||
+           leases_.is_mapped(lease);
 }
 
 bool Reaper::creator_holds(const core::Lease& lease) const {
@@ -89,7 +88,7 @@ bool Reaper::probe(core::LeaseId id) {
         (!creator_holds(*lease) || !process_exists(lease->owner->identity.pid))) {
         leases_.unlink(id);  // its creator has gone, and nobody else can publish it
     }
-    if (watches_[id].deliveries > 0 || is_held(*lease)) return false;
+    if (is_in_use(*lease)) return false;
     end(id);
     return true;
 }
@@ -207,7 +206,7 @@ void Reaper::check_detached() {
                          const bool held =
                              locked ? std::ranges::any_of(lease.pieces, is_locked)
                                     : lease.owner && process_exists(lease.owner->identity.pid);
-                         if (!held && !is_held(lease)) end(id);
+                         if (!held && !leases_.is_mapped(lease)) end(id);
                      }
                      for (const auto& done : waiting) done();
                      if (!after_check_.empty()) {
@@ -221,6 +220,17 @@ void Reaper::check_detached() {
 void Reaper::revoke(core::LeaseId id, Done done) {
     forget(id);
     leases_.revoke(id, std::move(done));
+}
+
+void Reaper::drop_names(const std::function<bool(const core::Lease&)>& matches) {
+    std::vector<core::LeaseId> ids;
+    for (const auto& [id, lease] : leases_.all()) {
+        if (lease.naming && lease.naming->linked && matches(lease)) ids.push_back(id);
+    }
+    for (const core::LeaseId id : ids) {
+        leases_.unlink(id);
+        examine(id);
+    }
 }
 
 void Reaper::end(core::LeaseId id) {

@@ -23,6 +23,8 @@ public:
     void begin_delivery(core::LeaseId id, memory::Holder holder);
     void end_delivery(core::LeaseId id, memory::Holder holder, bool complete);
 
+    // Whether somebody maps it, or is being sent it.
+    bool is_in_use(const core::Lease& lease) const;
     // Asks now, and again later if it is still held. Returns whether it has ended.
     bool examine(core::LeaseId id);
     // The same, but `done` may come later: a detached lease takes a worker to ask about.
@@ -34,6 +36,8 @@ public:
     void check_detached_soon();
     // Ends a lease whoever holds it. `done` runs once its pages are gone.
     void revoke(core::LeaseId id, Done done);
+    // Takes the names off the matching leases, and leaves those to whoever maps them.
+    void drop_names(const std::function<bool(const core::Lease&)>& matches);
 
 private:
     struct Watch {
@@ -49,7 +53,6 @@ private:
     // Ends the lease if nobody holds it. Returns whether it has ended.
     bool probe(core::LeaseId id);
     bool creator_holds(const core::Lease& lease) const;
-    bool is_held(const core::Lease& lease) const;
     bool watch(const core::Lease& lease);
     void end(core::LeaseId id);
     void forget(core::LeaseId id);

@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <sstream>
-#include <vector>
 
 #include "common/files.hpp"
 
@@ -14,16 +13,10 @@ namespace {
 
 using Lock = struct flock;
 
-// A holder can lock more bytes than its own, so counting must stop somewhere.
-constexpr uint32_t kMostCounted = 1024;
-
-// A lock on one of `length` bytes from `start`; 0 means all the rest.
-std::optional<Lock> find_lock(int fd, off_t start, off_t length) {
-    const Lock all{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
-    Lock found = all;
-    if (TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_GETLK, &found)) < 0) return all;
-    if (found.l_type == F_UNLCK) return std::nullopt;
-    return found;
+// Any of `length` bytes from `start`; 0 means all the rest.
+bool is_locked(int fd, off_t start, off_t length) {
+    Lock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+    return TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_GETLK, &lock)) < 0 || lock.l_type != F_UNLCK;
 }
 
 // A line is like "1: OFDLCK ADVISORY READ -1 00:0f:1234 0 0".
@@ -65,28 +58,11 @@ Result<Fd> open_for_holder(int fd, Holder holder, bool writable) {
 }
 
 bool is_held(int fd) {
-    return find_lock(fd, 0, 0).has_value();
+    return is_locked(fd, 0, 0);
 }
 
 bool is_held_by(int fd, Holder holder) {
-    return find_lock(fd, holder, 1).has_value();
-}
-
-uint32_t count_holders(int fd) {
-    uint32_t count = 0;
-    std::vector<std::pair<off_t, off_t>> ranges = {{0, INT64_MAX}};  // from, and up to
-    while (!ranges.empty() && count < kMostCounted) {
-        const auto [from, to] = ranges.back();
-        ranges.pop_back();
-        const auto lock = from < to ? find_lock(fd, from, to - from) : std::nullopt;
-        if (!lock) continue;
-        ++count;
-        ranges.emplace_back(from, lock->l_start);
-        if (lock->l_len > 0 && lock->l_len < to - lock->l_start) {
-            ranges.emplace_back(lock->l_start + lock->l_len, to);
-        }
-    }
-    return count;
+    return is_locked(fd, holder, 1);
 }
 
 Result<std::set<FileId>> locked_files() {

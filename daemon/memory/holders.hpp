@@ -5,7 +5,8 @@
 // the fd on, and no longer.
 //
 // The locks are OFD locks, one byte for each holder, rather than flock. With flock a read-only
-// holder can take LOCK_EX and shut out every later opener, and holders cannot be counted.
+// holder can take LOCK_EX and shut out every later opener, and one holder cannot be told from
+// another.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +31,6 @@ Result<Fd> open_for_holder(int fd, Holder holder, bool writable);
 // When the kernel does not answer, these say "held": that harms nobody.
 bool is_held(int fd);
 bool is_held_by(int fd, Holder holder);
-uint32_t count_holders(int fd);
 
 // The files that have OFD locks, for extents whose fds are lost. Slow: it reads /proc/locks.
 Result<std::set<FileId>> locked_files();

@@ -86,12 +86,13 @@ void ExtentTable::close_descriptions(Pieces pieces) {
     for (const core::Piece& piece : pieces) items_.at(piece.extent).file.description.reset();
 }
 
-void ExtentTable::discard(Pieces pieces, Done discarded) {
+void ExtentTable::discard(Pieces pieces, Lane::Party user, Done discarded) {
     const Done one = discarded ? countdown(pieces.size(), std::move(discarded)) : nullptr;
     for (const core::Piece& piece : pieces) {
         Item& item = items_.at(piece.extent);
         if (item.state == State::kLeased) last_activity_ = Clock::now();
         item.state = State::kDiscarded;
+        item.user = user;
         item.discarded = one;
         unstored_.erase(piece.extent);
         registrar_.withdraw(piece.extent);
@@ -124,12 +125,15 @@ void ExtentTable::advance(core::ExtentId id) {
 template <typename Work, typename Then>
 void ExtentTable::step(core::ExtentId id, Lane& lane, Work work, Then then) {
     items_.at(id).busy = true;
-    lane.run(std::move(work), [this, id, then = std::move(then)](const auto& result) {
-        Item& item = items_.at(id);
-        item.busy = false;
-        then(item, result);
-        advance(id);
-    });
+    lane.run(
+        std::move(work),
+        [this, id, then = std::move(then)](const auto& result) {
+            Item& item = items_.at(id);
+            item.busy = false;
+            then(item, result);
+            advance(id);
+        },
+        items_.at(id).user);
 }
 
 void ExtentTable::trim(core::ExtentId id, Item& item) {

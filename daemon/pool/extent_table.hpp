@@ -58,8 +58,9 @@ public:
     Result<std::vector<Fd>> open_for(Pieces pieces, memory::Holder holder, bool writable);
     // Closes the creator's fds that were never sent.
     void close_descriptions(Pieces pieces);
-    // The pieces are returning: truncates them, and gives the bytes back to their pools.
-    void discard(Pieces pieces, Done discarded = {});
+    // The pieces are returning: truncates them, and gives the bytes back to their pools. Whoever
+    // has an extent's fd can make that block, which holds up only the same `user`'s extents.
+    void discard(Pieces pieces, Lane::Party user = 0, Done discarded = {});
     // The same for stock that its pool has no use for.
     void discard_stock(const core::Piece& piece);
     // Registers or unregisters stock in the background, as the pools' settings now say.
@@ -85,6 +86,7 @@ private:
         bool busy = false;
         bool was_registered = false;
         bool held_by_driver = false;
+        Lane::Party user = 0;
         Done trimmed;
         Done discarded;
     };

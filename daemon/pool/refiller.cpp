@@ -131,7 +131,6 @@ void Refiller::built(core::PoolId pool, uint64_t bytes, Result<state::ExtentFile
                                  ": the kernel gave no transparent hugepages for ",
                                  format_size(bytes), ", which has small pages instead"));
     }
-    zeroed_bytes_ += bytes;
     books.built(extents_.add(pool, std::move(*made)), bytes);
 }
 

@@ -18,7 +18,6 @@ public:
 
     // Call it after every change to the books.
     void run(Clock::time_point now);
-    uint64_t zeroed_bytes() const { return zeroed_bytes_; }
 
 private:
     struct Search {
@@ -51,7 +50,6 @@ private:
     Timer wake_;
     Timer give_back_;
     uint64_t total_target_ = 0;
-    uint64_t zeroed_bytes_ = 0;
     bool warned_unlocked_ = false;
     log::Throttle throttle_;
 };

@@ -23,7 +23,7 @@ Result<std::vector<config::Pool>> select(const std::vector<config::Pool>& pools,
         }
     }
     if (chosen.empty()) {
-        return fail(ENOENT, "there is no pool \"", printable(which), "\" (there are: ", names, ")");
+        return fail(ENOENT, "there is no pool ", quote(which), " (there are: ", names, ")");
     }
     if (std::ranges::count(chosen, chosen[0].page_size, &config::Pool::page_size) !=
         std::ssize(chosen)) {
@@ -125,6 +125,7 @@ Result<std::vector<Resizer::Change>> Resizer::plan(const Settings& settings) {
         return needs_restart("event_loop");
     if (settings.file.workers != settings_.get().file.workers) return needs_restart("workers");
     if (const Status fits = settings.check_free_ram(); !fits) return fits.error();
+    if (const Status fits = settings_.check_guarantees(settings); !fits) return fits.error();
 
     std::vector<Change> changes;
     for (const config::Pool& pool : settings.pools()) {

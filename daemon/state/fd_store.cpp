@@ -19,6 +19,12 @@ std::string name_of(Slot slot) {
     return concat("x", slot);
 }
 
+std::optional<Slot> slot_named(const std::string& name) {
+    const auto slot =
+        name.empty() ? std::nullopt : parse_number<uint32_t>(std::string_view(name).substr(1));
+    return slot && *slot < kMostSlots && name == name_of(*slot) ? slot : std::nullopt;
+}
+
 // systemd sets $FDSTORE only from version 254 on.
 Result<uint32_t> ask_systemd_for_limit() {
     sd_bus* opened = nullptr;
@@ -54,7 +60,10 @@ Result<Inheritance> take_inheritance() {
     if (count < 0) return system_error(-count, "cannot take over the fds that systemd passed");
     for (int i = 0; i < count; ++i) {
         Fd fd(SD_LISTEN_FDS_START + i);
-        if (!inheritance.listener && sd_is_socket(fd.get(), AF_UNIX, 0, 1) > 0) {
+        const bool listens = sd_is_socket(fd.get(), AF_UNIX, 0, 1) > 0;
+        if (listens && slot_named(names[i])) {
+            inheritance.tenant_listeners.push_back({std::move(fd), names[i]});
+        } else if (listens && !inheritance.listener) {
             inheritance.listener = std::move(fd);
         } else {
             inheritance.stored.push_back({std::move(fd), names[i]});
@@ -92,10 +101,8 @@ bool FdStore::has_room() {
 
 std::optional<Slot> FdStore::inherit(const std::string& name) {
     const std::lock_guard lock(mutex_);
-    const auto slot =
-        name.empty() ? std::nullopt : parse_number<uint32_t>(std::string_view(name).substr(1));
-    if (!slot || *slot >= kMostSlots || name != name_of(*slot) || taken_[*slot])
-        return std::nullopt;
+    const auto slot = slot_named(name);
+    if (!slot || taken_[*slot]) return std::nullopt;
     taken_[*slot] = true;
     ++count_;
     return slot;

@@ -1,5 +1,5 @@
-// systemd's fd store, which keeps extents alive through a restart. Safe on any thread. Adding and
-// removing can block on systemd, so they are for workers.
+// systemd's fd store, which keeps extents and tenants' sockets alive through a restart. Safe on any
+// thread. Adding and removing can block on systemd, so they are for workers.
 //
 // systemd drops what exceeds its limit without a word, and loses the whole store if the names
 // exceed 128 KiB together. So the daemon counts for itself, and names are short, reused numbers.
@@ -28,6 +28,7 @@ struct StoredFd {
 // What systemd passed at start. Call it before there are threads: it changes the environment.
 struct Inheritance {
     Fd listener;
+    std::vector<StoredFd> tenant_listeners;
     std::vector<StoredFd> stored;
 };
 Result<Inheritance> take_inheritance();

@@ -24,7 +24,8 @@ core::Time time_from(int64_t nanoseconds) {
 LeaseRecord record_of(const core::Lease& lease) {
     LeaseRecord record{.requested = lease.requested,
                        .created = nanoseconds(lease.created),
-                       .released = lease.released};
+                       .released = lease.released,
+                       .holdings = lease.holdings};
     if (lease.owner) record.owner.push_back(lease.owner->identity);
     if (const auto& naming = lease.naming) {
         record.naming.push_back({naming->name, naming->mode, naming->persistent,
@@ -61,6 +62,7 @@ core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& a
     core::Lease lease{.id = id,
                       .requested = record.requested,
                       .created = time_from(record.created),
+                      .holdings = record.holdings,
                       .released = record.released};
     for (const OwnerRecord& who : record.owner) lease.owner = accounts.owner(who);
     for (const NamingRecord& naming : record.naming) {

@@ -76,8 +76,13 @@ Result<Snapshot> parse_ledger(std::string_view file) {
             return fail(EBADMSG, "lease ", id, " cannot be right");
         }
     }
-    for (const RuleRecord& rule : snapshot.overrides.rules) {
-        if (rule.kind > config::AccountKind::kCgroup) return fail(EBADMSG, "a quota has no kind");
+    const OverridesRecord& overrides = snapshot.overrides;
+    const auto has_kind = [](const auto& rule) {
+        return rule.kind <= config::AccountKind::kTenant;
+    };
+    if (!std::ranges::all_of(overrides.rules, has_kind) ||
+        !std::ranges::all_of(overrides.guarantees, has_kind)) {
+        return fail(EBADMSG, "a quota has no kind");
     }
     return snapshot;
 }

@@ -11,7 +11,7 @@
 
 #include "common/backing.hpp"
 #include "daemon/config/rules.hpp"
-#include "daemon/core/identity.hpp"
+#include "daemon/core/lease.hpp"
 #include "daemon/state/journal.hpp"
 #include "protocol/codec.hpp"
 
@@ -62,7 +62,9 @@ struct LeaseRecord {
     uint64_t requested = 0;
     int64_t created = 0;
     bool released = false;
-    PINMEM_FIELDS(self.owner, self.naming, self.pieces, self.requested, self.created, self.released)
+    std::vector<core::Holding> holdings;
+    PINMEM_FIELDS(self.owner, self.naming, self.pieces, self.requested, self.created, self.released,
+                  self.holdings)
 };
 
 struct RuleRecord {
@@ -80,13 +82,21 @@ struct PoolSizeRecord {
     PINMEM_FIELDS(self.pool, self.bytes)
 };
 
+struct TenantRecord {
+    std::string name;
+    bool host_names = false;
+    PINMEM_FIELDS(self.name, self.host_names)
+};
+
 // What an administrator changed at run time. Its id is 0.
 struct OverridesRecord {
     static constexpr uint8_t kKind = 3;
     std::vector<RuleRecord> rules;
     std::vector<PoolSizeRecord> pool_sizes;
     bool cuda_enabled = true;
-    PINMEM_FIELDS(self.rules, self.pool_sizes, self.cuda_enabled)
+    std::vector<RuleRecord> guarantees;  // oldest first
+    std::vector<TenantRecord> tenants;
+    PINMEM_FIELDS(self.rules, self.pool_sizes, self.cuda_enabled, self.guarantees, self.tenants)
 };
 
 // Its id is 0, and every ledger has one.

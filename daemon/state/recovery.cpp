@@ -100,8 +100,12 @@ void Recovery::find_leases(core::Accounts& accounts) {
             }
             survivor.parts.push_back({std::move(file), piece.bytes});
         }
-        if (lease.detached && lease.naming && std::exchange(lease.naming->linked, false))
-            ++lost_names_;
+        if (lease.detached && lease.naming) {
+            // A name that nobody held had ended anyway: a start that was killed may have dropped
+            // it.
+            if (lease.naming->kept() || (lease.naming->linked && is_held)) ++lost_names_;
+            lease.naming->linked = false;
+        }
         if (is_held || (lease.naming && lease.naming->kept())) {
             found_.leases.push_back(std::move(survivor));
         } else {

@@ -26,11 +26,21 @@ public:
     void restore(const OverridesRecord& overrides);
 
     const Settings& get() const { return settings_; }
-    // Applies the quotas, the limits and the log's level. The pools are the caller's to change.
+    const core::Accounts& accounts() const { return accounts_; }
+    // Refuses settings whose pools could not hold the guarantees, with `more` set at run time.
+    Status check_guarantees(const Settings& settings,
+                            const std::vector<config::QuotaRule>& more = {}) const;
+    // Applies the rules, the limits and the log's level. The pools are the caller's to change.
     void set(Settings settings);
     // A rule for one process ends with that process.
     void set_rule(const config::QuotaRule& rule);
     bool unset_rule(const core::AccountKey& key);
+    // Refuses one that the pools could not hold.
+    Status set_guarantee(const config::QuotaRule& rule);
+    Result<bool> unset_guarantee(const core::AccountKey& key);
+    // All or nothing.
+    Status add_tenant(const config::Tenant& tenant, Amount quota, std::optional<Amount> guarantee);
+    void remove_tenant(const std::string& name);
     // All of it, as one configuration.
     config::Config effective() const;
 

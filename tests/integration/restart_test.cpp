@@ -207,7 +207,7 @@ protected:
         }));
         return charged == kSlice;
     }
-    std::string path() const { return daemon_.socket() + ".ledger"; }
+    std::string path() const { return daemon_.ledger(); }
 
     Daemon daemon_{{.config = pool_toml("16M")}};
     Client client_{daemon_};

@@ -33,9 +33,14 @@ public:
     }
 
     std::shared_ptr<const core::Owner> owner(uint32_t pid, uint32_t uid = 1000,
-                                             const std::string& cgroup = "/") {
-        return accounts.owner(
-            {.pid = pid, .uid = uid, .gid = uid, .groups = {uid}, .cgroup = cgroup});
+                                             const std::string& cgroup = "/",
+                                             const std::string& tenant = "") {
+        return accounts.owner({.pid = pid,
+                               .uid = uid,
+                               .gid = uid,
+                               .groups = {uid},
+                               .cgroup = cgroup,
+                               .tenant = tenant});
     }
 
     core::Request request(std::shared_ptr<const core::Owner> owner, uint64_t bytes) {
@@ -96,7 +101,9 @@ public:
 
     core::Accounts accounts{"pinmem.toml"};
     core::Pools pools{accounts};
-    core::Books books{accounts, pools, [](int from, int to) { return 10 + std::abs(from - to); }};
+    core::Books books{accounts, pools, [](int from, int to) { return 10 + std::abs(from - to); },
+                      [this](const core::Lease& lease) { return !unmapped.contains(lease.id); }};
+    std::set<core::LeaseId> unmapped;
     core::Time now{std::chrono::hours(1)};
     std::deque<Job> jobs;
     unsigned builds_at_once = 2;  // for each pool

@@ -43,6 +43,10 @@ public:
     DaemonOptions& options() { return options_; }
     const TempDir& dir() const { return dir_; }
     std::string socket() const { return dir_ / "socket"; }
+    std::string ledger() const { return dir_.path() + ".state/socket.ledger"; }
+    std::string tenant_socket(std::string_view name) const {
+        return concat(dir_.path(), ".state/socket.tenants/", name, "/socket");
+    }
     std::string config_path() const { return dir_ / "pinmem.toml"; }
     // Points a program at this daemon's socket and bus.
     std::vector<std::string> client_env() const;

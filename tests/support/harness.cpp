@@ -101,6 +101,8 @@ TempDir::~TempDir() {
     if (::nftw(path_.c_str(), remove, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) != 0) {
         report_failure(system_error(errno, "cannot remove ", path_).message);
     }
+    // Of a daemon whose socket was here.
+    ::nftw((path_ + ".state").c_str(), remove, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 }  // namespace pinmem::test

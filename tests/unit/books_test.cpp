@@ -275,7 +275,7 @@ TEST_F(Books, OwnNodeCountsForMoreThanLargePages) {
 TEST_F(Books, PersistentRequestOverItsLimitDoesNotWait) {
     fill(64 * kMiB);
     get(2, 32 * kMiB);
-    accounts.configure({}, {.persistent = {16 * kMiB}});
+    accounts.configure({.limits = {.persistent = {16 * kMiB}}});
     core::Request asked = request(owner(1), 64 * kMiB);
     asked.naming = {.name = "model", .persistent = true};
     asked.deadline = core::Time::max();
@@ -293,7 +293,7 @@ TEST_F(Books, AccountsOfPastCgroupsDoNotPileUp) {
 
 TEST_F(Books, RefusalGivesTheCauseTheFiguresAndTheRemedy) {
     fill(2 * kGiB);
-    accounts.configure({{AccountKind::kUser, "7", "nobody", {kGiB}}}, {});
+    accounts.configure({.quotas = {{AccountKind::kUser, "7", "nobody", {kGiB}}}});
     get(7, 896 * kMiB);
     EXPECT_EQ(get(7, 256 * kMiB).refusal->error.message,
               "quota exceeded: user nobody holds 896 MiB of 1 GiB and asked for 256 MiB "
@@ -302,7 +302,7 @@ TEST_F(Books, RefusalGivesTheCauseTheFiguresAndTheRemedy) {
 
 TEST_F(Books, ShareFollowsThePools) {
     fill(64 * kMiB);
-    accounts.configure({{AccountKind::kUser, "default", "default", {250'000, true}}}, {});
+    accounts.configure({.quotas = {{AccountKind::kUser, "default", "default", {250'000, true}}}});
     EXPECT_EQ(owner(1)->user()->limit, 16 * kMiB);
     resize(0, 128 * kMiB);
     EXPECT_EQ(owner(1)->user()->limit, 32 * kMiB);

@@ -40,7 +40,7 @@ protected:
                                 counters_,
                                 refusals_,
                                 [this](auto, uint64_t batch, uint64_t) { announced_ += batch; }};
-    client::RequestHandler handler_{server_, sender_, leases_, reaper_, books_, pacer_};
+    client::RequestHandler handler_{server_, sender_, leases_, reaper_, books_, pacer_, counters_};
 };
 
 TEST_F(RequestHandler, OnlyQueuesARequestAndForgetsItWithItsConnection) {
@@ -93,13 +93,16 @@ TEST(Histogram, BoundsAreInclusive) {
     EXPECT_EQ(histogram.sum_us, 70'000'051U);
 }
 
-using AdminCommands = DaemonParts;
+using AdminCommands = RequestHandler;
 
 TEST_F(AdminCommands, RevokingACgroupSparesPersistentSlicesUnlessAllAreMeant) {
-    admin::Commands commands(settings_, leases_, reaper_, worker_);
+    const state::Places places(dir_ / "socket");
+    client::Tenants tenants(*loop_, places, accounts_, server_, reaper_, store_);
+    admin::Commands commands(settings_, leases_, reaper_, tenants, worker_);
     const auto revoke = [&](const std::string& kind) {
         std::optional<uint64_t> bytes;
-        commands.revoke(kind, "/", [&](const auto& revoked) { bytes = must(revoked).bytes; });
+        commands.revoke(kind, "/", false,
+                        [&](const auto& revoked) { bytes = must(revoked).bytes; });
         run_until([&] { return bytes.has_value(); });
         return bytes;
     };

@@ -141,7 +141,7 @@ TEST_F(ConfigFile, SlurmsDropInCoversJobsOfEitherNameAndNothingElse) {
     const Config config = must(read(kPool));
     const auto rules_for = [&](const std::string& name) {
         return std::ranges::count_if(config.quotas, [&](const config::QuotaRule& rule) {
-            return core::cgroup_matches(rule.key, "/system.slice/gpu1_slurmstepd.scope/" + name);
+            return core::cgroup_match(rule.key, "/system.slice/gpu1_slurmstepd.scope/" + name).has_value();
         });
     };
     EXPECT_EQ(rules_for("job_7"), 1);

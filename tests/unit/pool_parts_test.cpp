@@ -29,7 +29,7 @@ TEST_F(ExtentTable, TrimmedExtentIsCutBeforeItCanBeSentAndItsTailIsRefilled) {
 TEST_F(ExtentTable, ExtentThatIsDiscardedDuringItsTrimReturnsEveryByteOnce) {
     const core::Piece piece = lease_head();
     books_[0].end_lease(piece.bytes);
-    must(await([&](const Done& done) { extents_.discard({&piece, 1}, done); }));
+    must(await([&](const Done& done) { extents_.discard({&piece, 1}, 0, done); }));
     run_until_ready(kPool);
     EXPECT_EQ(books_.bytes().capacity, kPool);
     EXPECT_TRUE(books_[0].balanced());
@@ -38,10 +38,10 @@ TEST_F(ExtentTable, ExtentThatIsDiscardedDuringItsTrimReturnsEveryByteOnce) {
 using Refiller = DaemonParts;
 
 TEST_F(Refiller, ZeroesExactlyWhatWasReturned) {
-    EXPECT_EQ(refiller_.zeroed_bytes(), kPool);
+    EXPECT_EQ(books_.zeroed(), kPool);
     leases_.end(grant(4 * kMiB).id);
     run_until_ready(kPool);
-    EXPECT_EQ(refiller_.zeroed_bytes(), kPool + 4 * kMiB);
+    EXPECT_EQ(books_.zeroed(), kPool + 4 * kMiB);
 }
 
 TEST_F(Refiller, FindsMissingBytes) {

@@ -12,13 +12,17 @@
 namespace pinmem::bus {
 namespace {
 
-using admin::RevokeDone;
-
 // sd-bus has checked the signature, so reading cannot fail.
 std::string next_text(sd_bus_message* call) {
     const char* text = "";
     sd_bus_message_read_basic(call, 's', static_cast<void*>(&text));
     return text;
+}
+
+bool next_flag(sd_bus_message* call) {
+    int flag = 0;
+    sd_bus_message_read_basic(call, 'b', &flag);
+    return flag != 0;
 }
 
 // The last argument is a number of bytes, an amount as text, or absent to undo the setting.
@@ -31,35 +35,55 @@ std::optional<std::string> next_amount(sd_bus_message* call) {
     return std::to_string(bytes);
 }
 
-Done plain(const RevokeDone& done) {
-    return [done](const Status& status) {
-        done(status ? Result<admin::Revoked>(admin::Revoked{}) : status.error());
-    };
+Done plain(const Reply& done) {
+    return [done](const Status& status) { done(status ? Result(Answer{}) : status.error()); };
 }
 
-void set_quota(Targets to, sd_bus_message* call, const RevokeDone& done) {
+void set_quota(Targets to, sd_bus_message* call, const Reply& done) {
     const std::string kind = next_text(call);
     const std::string name = next_text(call);
     to.accounts.set_quota(kind, name, next_amount(call), plain(done));
 }
 
-void set_pool_size(Targets to, sd_bus_message* call, const RevokeDone& done) {
+template <typename T>
+Result<Answer> answer(const Result<T>& result) {
+    return result ? Result(Answer(*result)) : result.error();
+}
+
+void set_guarantee(Targets to, sd_bus_message* call, const Reply& done) {
+    const std::string kind = next_text(call);
+    const std::string name = next_text(call);
+    to.accounts.set_guarantee(kind, name, next_amount(call), plain(done));
+}
+
+void add_tenant(Targets to, sd_bus_message* call, const Reply& done) {
+    const std::string name = next_text(call);
+    const std::string quota = next_text(call);
+    const std::string guarantee = next_text(call);
+    done(answer(to.accounts.add_tenant({name, next_flag(call)}, quota, guarantee)));
+}
+
+void remove_tenant(Targets to, sd_bus_message* call, const Reply& done) {
+    to.accounts.remove_tenant(next_text(call), plain(done));
+}
+
+void set_pool_size(Targets to, sd_bus_message* call, const Reply& done) {
     const std::string pool = next_text(call);
     to.pools.set_pool_size(pool, next_amount(call), plain(done));
 }
 
-void set_cuda(Targets to, sd_bus_message* call, const RevokeDone& done) {
-    int enabled = 0;
-    sd_bus_message_read_basic(call, 'b', &enabled);
-    to.pools.set_cuda(enabled != 0, plain(done));
+void set_cuda(Targets to, sd_bus_message* call, const Reply& done) {
+    to.pools.set_cuda(next_flag(call), plain(done));
 }
 
-void revoke_slices(Targets to, sd_bus_message* call, const RevokeDone& done) {
+template <bool kSpareShared>
+void revoke_slices(Targets to, sd_bus_message* call, const Reply& done) {
     const std::string kind = fold(next_text(call));
-    to.accounts.revoke(kind, next_text(call), done);
+    to.accounts.revoke(kind, next_text(call), kSpareShared,
+                       [done](const auto& revoked) { done(answer(revoked)); });
 }
 
-void reload(Targets to, sd_bus_message* /*call*/, const RevokeDone& done) {
+void reload(Targets to, sd_bus_message* /*call*/, const Reply& done) {
     to.pools.reload(plain(done));
 }
 
@@ -122,20 +146,22 @@ int Commands::on_caller(sd_bus_message* reply, void* user, sd_bus_error* /*error
     } else {
         log::debug("uid {} called {}", uid, member);
         call->run(call->owner.targets_, call->message.get(),
-                  [weak = std::weak_ptr(call)](const Result<admin::Revoked>& result) {
+                  [weak = std::weak_ptr(call)](const Result<Answer>& result) {
                       if (const auto alive = weak.lock()) alive->owner.finish(*alive, result);
                   });
     }
     return 1;
 }
 
-void Commands::finish(Call& call, const Result<admin::Revoked>& result) {
+void Commands::finish(Call& call, const Result<Answer>& result) {
     sd_bus_message* const message = call.message.get();
     if (!result) {
         sd_bus_reply_method_errorf(message, error_name(result.error().code), "%s",
                                    printable(result.error().message).c_str());
-    } else if (call.run == revoke_slices) {
-        sd_bus_reply_method_return(message, "tt", result->slices, result->bytes);
+    } else if (const auto* revoked = std::get_if<admin::Revoked>(&*result)) {
+        sd_bus_reply_method_return(message, "tt", revoked->slices, revoked->bytes);
+    } else if (const auto* path = std::get_if<std::string>(&*result)) {
+        sd_bus_reply_method_return(message, "s", printable(*path).c_str());
     } else {
         sd_bus_reply_method_return(message, "");
     }
@@ -154,6 +180,16 @@ int Commands::attach(sd_bus* bus) {
                                  on_call<set_quota>, kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("UnsetQuota", "ss", "kind\0name\0", "", "", on_call<set_quota>,
                                  kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("SetGuarantee", "sst", "kind\0name\0bytes\0", "", "",
+                                 on_call<set_guarantee>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("SetGuaranteeText", "sss", "kind\0name\0amount\0", "", "",
+                                 on_call<set_guarantee>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("UnsetGuarantee", "ss", "kind\0name\0", "", "",
+                                 on_call<set_guarantee>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("AddTenant", "sssb", "name\0quota\0guarantee\0host_names\0", "s",
+                                 "socket\0", on_call<add_tenant>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("RemoveTenant", "s", "name\0", "", "", on_call<remove_tenant>,
+                                 kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("SetPoolSize", "st", "pool\0bytes\0", "", "",
                                  on_call<set_pool_size>, kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("SetPoolSizeText", "ss", "pool\0amount\0", "", "",
@@ -162,7 +198,9 @@ int Commands::attach(sd_bus* bus) {
                                  kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("SetCuda", "b", "enabled\0", "", "", on_call<set_cuda>, kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("Revoke", "ss", "kind\0name\0", "tt", "slices\0bytes\0",
-                                 on_call<revoke_slices>, kOwnCheck),
+                                 on_call<revoke_slices<false>>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("RevokeUnshared", "ss", "kind\0name\0", "tt", "slices\0bytes\0",
+                                 on_call<revoke_slices<true>>, kOwnCheck),
         SD_BUS_METHOD("Reload", "", "", on_call<reload>, kOwnCheck),
         SD_BUS_VTABLE_END,
     });

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <memory>
+#include <variant>
 
 #include "daemon/admin/bus/link.hpp"
 #include "daemon/admin/commands.hpp"
@@ -19,6 +20,10 @@ struct Targets {
     pool::Resizer& pools;
 };
 
+// What a method returns: nothing, what it revoked, or a path.
+using Answer = std::variant<std::monostate, admin::Revoked, std::string>;
+using Reply = std::function<void(const Result<Answer>&)>;
+
 class Commands {
 public:
     Commands(Link& link, Targets targets) : link_(link), targets_(targets) {}
@@ -29,12 +34,12 @@ public:
 
 private:
     struct Call;
-    using Run = void (*)(Targets, sd_bus_message*, const admin::RevokeDone&);
+    using Run = void (*)(Targets, sd_bus_message*, const Reply&);
 
     template <Run kRun>
     static int on_call(sd_bus_message* message, void* self, sd_bus_error* error);
     static int on_caller(sd_bus_message* reply, void* user, sd_bus_error* error);
-    void finish(Call& call, const Result<admin::Revoked>& result);
+    void finish(Call& call, const Result<Answer>& result);
 
     Link& link_;
     Targets targets_;

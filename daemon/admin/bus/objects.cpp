@@ -193,6 +193,10 @@ int Objects::attach(sd_bus* bus) {
                                  list<&Views::clients>, kAnybody),
         SD_BUS_METHOD_WITH_NAMES("ListSlices", "", "", "aa{sv}", "slices\0", list<&Views::slices>,
                                  kAnybody),
+        SD_BUS_METHOD_WITH_NAMES("ListGuarantees", "", "", "aa{sv}", "guarantees\0",
+                                 list<&Views::guarantees>, kAnybody),
+        SD_BUS_METHOD_WITH_NAMES("ListTenants", "", "", "aa{sv}", "tenants\0",
+                                 list<&Views::tenants>, kAnybody),
         SD_BUS_METHOD_WITH_NAMES("GetConfig", "", "", "s", "toml\0", get_config, kAnybody),
         SD_BUS_VTABLE_END,
     });

@@ -301,7 +301,8 @@ TEST(Doctor, SomeMissingBytesAreAWarningAndAllOfThemAFault) {
 
 TEST(Doctor, ALedgerThatCannotBeWrittenIsAFaultUntilItCan) {
     Node node(small_pool(), {.start = DaemonOptions::Start::kLater});
-    const std::string draft = node.daemon.socket() + ".ledger.new";
+    const std::string draft = node.daemon.ledger() + ".new";
+    must_call(::mkdir(draft.substr(0, draft.rfind('/')).c_str(), 0700), "mkdir");
     must_call(::mkdir(draft.c_str(), 0700), "mkdir");
     node.daemon.start();
     const Output doctor = node.ctl({"doctor", "--json"});

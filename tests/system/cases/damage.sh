@@ -77,9 +77,9 @@ distrusts() {
 
 # overwrite_ledger OFFSET BYTES
 overwrite_ledger() {
-    printf %b "$2" | dd of=/run/pinmem/socket.ledger bs=1 seek="$1" conv=notrunc status=none
+    printf %b "$2" | dd of=/run/pinmem.state/socket.ledger bs=1 seek="$1" conv=notrunc status=none
 }
 
 case_a_damaged_ledger_is_not_trusted() { distrusts 'ledger.*damaged' overwrite_ledger 40 garbage; }
 case_a_newer_ledger_is_not_trusted() { distrusts 'ledger.*newer' overwrite_ledger 8 '\x7f'; }
-case_a_missing_ledger_is_not_trusted() { distrusts 'no record' rm /run/pinmem/socket.ledger; }
+case_a_missing_ledger_is_not_trusted() { distrusts 'no record' rm /run/pinmem.state/socket.ledger; }

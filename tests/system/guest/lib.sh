@@ -77,7 +77,7 @@ install_tree() {
 uninstall_tree() {
     reset_service
     tar -tf /host/tree.tar | grep -v '/$' | (cd / && xargs rm -f)
-    rm -rf /etc/pinmem /run/pinmem
+    rm -rf /etc/pinmem /run/pinmem /run/pinmem.state
     ldconfig
     systemctl daemon-reload
 }
@@ -121,7 +121,7 @@ journal_has() {
 # Stops the service, and forgets all that a case did to it.
 reset_service() {
     systemctl stop pinmemd.service pinmemd.socket
-    rm -f /run/pinmem/* /etc/pinmem/pinmem.d/*
+    rm -rf /run/pinmem/* /run/pinmem.state/* /etc/pinmem/pinmem.d/*
     if [[ -d $DROP_INS ]]; then
         rm -r $DROP_INS
         systemctl daemon-reload
