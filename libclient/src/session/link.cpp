@@ -16,6 +16,8 @@ using protocol::Type;
 constexpr timeval kQuickReply{.tv_usec = 4000};
 // A socket that stays full for this long has no daemon reading it.
 constexpr timeval kSendLimit{.tv_sec = 2};
+// Nothing wakes a poll when another thread closes its fd, so it looks again after this long.
+constexpr int64_t kLongestPollMs = 1000;
 
 std::atomic<bool> fds_are_scarce = false;
 
@@ -27,10 +29,12 @@ Error bad_message(const Error& detail) {
     return fail(EPROTO, "pinmemd sent a bad message: ", detail.message);
 }
 
+// True also if the socket is gone, which the read then reports.
 bool wait_readable(int socket, Clock::time_point until) {
+    if (socket < 0) return true;
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
     pollfd watched{.fd = socket, .events = POLLIN};
-    return ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, INT32_MAX))) > 0;
+    return ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, kLongestPollMs))) > 0;
 }
 
 }  // namespace
@@ -52,7 +56,8 @@ Result<std::shared_ptr<Link>> Link::open(const ForkGate& gate, const std::string
     if (!address) return address.error();
     Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     const int fd = socket.get();
-    if (fd < 0 ||
+    const uint64_t cookie = fd < 0 ? 0 : Socket::cookie_of(fd);
+    if (cookie == 0 ||
         ::connect(fd, reinterpret_cast<const sockaddr*>(&*address), sizeof(*address)) < 0 ||
         ::fcntl(fd, F_SETFL, 0) < 0 ||
         ::setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kQuickReply, sizeof(timeval)) < 0 ||
@@ -62,26 +67,26 @@ Result<std::shared_ptr<Link>> Link::open(const ForkGate& gate, const std::string
     }
     // If this fails the daemon has hung up, and the first read says why.
     protocol::send_packet(fd, protocol::encode(kHelloId, protocol::Hello{}));
-    return std::make_shared<Link>(gate, std::move(socket));
+    return std::make_shared<Link>(gate, std::move(socket), cookie);
 }
 
-Link::Link(const ForkGate& gate, Fd socket) : socket_(std::move(socket)) {
+Link::Link(const ForkGate& gate, Fd socket, uint64_t cookie) : socket_(std::move(socket), cookie) {
     enlist(gate);
 }
 
 Link::~Link() {
     const ForkGate gate;
     delist(gate);
-    socket_.reset();
+    socket_.close();
 }
 
 void Link::drop_in_child() noexcept {
-    socket_.reset();
+    socket_.close();
     broken_ = true;
 }
 
 bool Link::send(std::string_view packet) {
-    const int code = protocol::send_packet(socket_.get(), packet);
+    const int code = protocol::send_packet(socket_.checked_fd(), packet);
     // After a hang-up the daemon's reason may still be there to read.
     if (code != 0 && code != EPIPE && code != ECONNRESET) {
         Error reason = hung_up();
@@ -101,9 +106,9 @@ void Link::end(Call& call, Result<Reply> outcome) {
 void Link::break_with(Error reason) {
     if (!broken_.exchange(true)) {
         reason_ = std::move(reason);
-        ::shutdown(socket_.get(), SHUT_RDWR);
+        ::shutdown(socket_.checked_fd(), SHUT_RDWR);
         // Unread grants would keep their leases for as long as the socket is open.
-        while (::recv(socket_.get(), nullptr, 0, MSG_DONTWAIT | MSG_TRUNC) > 0) {
+        while (::recv(socket_.checked_fd(), nullptr, 0, MSG_DONTWAIT | MSG_TRUNC) > 0) {
         }
     }
     for (Call* call : std::vector(calls_)) {
@@ -117,17 +122,18 @@ void Link::appoint_leader() {
     if (next != calls_.end()) (*next)->wake_.notify_one();
 }
 
-// Reads and serves one packet. False if the wait ran out or a signal came.
+// Reads and serves one packet. False if the wait ran out, a signal came, or it is time to
+// look again.
 bool Link::lead(Call& leader, Clock::time_point until) {
     const bool alone = fds_are_scarce;
     const bool polls = leader.slow_ || alone;
-    if (polls && !wait_readable(socket_.get(), until)) return false;
+    if (polls && !wait_readable(socket_.checked_fd(), until)) return false;
 
     const ForkGate gate(alone);
     protocol::Packet packet;
     int code = 0;
     const auto receive = [&](int flags) {
-        code = protocol::receive_packet(socket_.get(), buffer_, packet, flags);
+        code = protocol::receive_packet(socket_.checked_fd(), buffer_, packet, flags);
         return code != EAGAIN;
     };
     if (polls) {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "libclient/src/session/fork_gate.hpp"
+#include "libclient/src/session/socket.hpp"
 #include "libclient/src/session/spinner.hpp"
 #include "protocol/frame.hpp"
 #include "protocol/transport.hpp"
@@ -59,7 +60,7 @@ public:
         Call& operator=(const Call&) = delete;
         ~Call();
 
-        // True once it has ended. Returns early for a signal.
+        // True once it has ended. It may return before `until`, and does for a signal.
         bool wait(Clock::time_point until);
         void cancel();
 
@@ -85,7 +86,7 @@ public:
     // Connects without blocking, and sends the Hello.
     static Result<std::shared_ptr<Link>> open(const ForkGate& gate, const std::string& path);
 
-    Link(const ForkGate& gate, Fd socket);
+    Link(const ForkGate& gate, Fd socket, uint64_t cookie);
     ~Link() override;
 
     bool broken() const { return broken_; }
@@ -107,7 +108,7 @@ private:
     void break_with(Error reason);
     void appoint_leader();
 
-    Fd socket_;
+    Socket socket_;
     std::atomic<bool> broken_ = false;
     std::atomic<bool> welcomed_ = false;
     std::atomic<bool> stalled_ = false;
