@@ -53,9 +53,18 @@ TEST_F(Consumer, CProgramBuildsWithPkgConfig) {
 
 // The compiler is quiet about /usr/include, but not about a subproject or another prefix.
 TEST_F(Consumer, TheCppHeadersGiveNoWarnings) {
-    succeed(R"(echo 'auto fence = pinmem::Fence::when([] { return true; });' >strict.cpp
-               c++ -std=c++20 -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only \
-                   -I"$SOURCE_DIR/libclient/include" -include pinmem/pinmem.hpp strict.cpp)");
+    succeed(R"(c++ -std=c++20 -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only \
+                   -I"$SOURCE_DIR/libclient/include" modern.cpp)");
+}
+
+TEST_F(Consumer, AnOlderStandardIsToldInOneLineThatItNeedsCpp20) {
+    const std::string errors = R"( | c++ -std=c++17 -fsyntax-only -xc++ - $MORE \
+        -I"$SOURCE_DIR/libclient/include" 2>&1 | grep ' error: ' | sed 's/.*C++20 (.*/C++20/')";
+    EXPECT_EQ(shell("echo '#include <pinmem/pinmem.hpp>'" + errors).out, "C++20\n");
+    for (const char* part : {"slice", "fence", "heap", "workspace", "ring"}) {
+        const std::string include = concat("echo '#include <pinmem/", part, ".hpp>'");
+        EXPECT_EQ(shell(include + errors, {"MORE=-E"}).out, "C++20\n") << part;
+    }
 }
 
 TEST_F(Consumer, CMakeFindsThePackageAndChecksItsVersion) {

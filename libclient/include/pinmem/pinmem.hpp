@@ -2,6 +2,11 @@
 #ifndef PINMEM_PINMEM_HPP
 #define PINMEM_PINMEM_HPP
 
+// With #else, so that this is the only error.
+#if __cplusplus <= 201703L
+#error "<pinmem/pinmem.hpp> needs C++20 (use -std=c++20, or include <pinmem/pinmem.h>)"
+#else
+
 #include <pinmem/pinmem.h>
 
 #include <pinmem/fence.hpp>
@@ -10,4 +15,5 @@
 #include <pinmem/slice.hpp>
 #include <pinmem/workspace.hpp>
 
+#endif
 #endif

@@ -5,6 +5,11 @@
 #ifndef PINMEM_SLICE_HPP
 #define PINMEM_SLICE_HPP
 
+// The other C++ headers all include this one.
+#if __cplusplus <= 201703L
+#error "pinmem's C++ headers need C++20 (use -std=c++20, or include <pinmem/pinmem.h>)"
+#endif
+
 #include <pinmem/named.h>
 #include <pinmem/slice.h>
 #include <sys/uio.h>

@@ -8,3 +8,7 @@ find_package(pinmem REQUIRED)
 
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE pinmem::pinmem)
+
+add_library(modern OBJECT modern.cpp)
+target_link_libraries(modern PRIVATE pinmem::pinmem)
+target_compile_features(modern PRIVATE cxx_std_20)
