@@ -132,8 +132,10 @@ bool Link::lead(Call& leader, Clock::time_point until) {
     const ForkGate gate(alone);
     protocol::Packet packet;
     int code = 0;
+    // Once for the whole spin, while the daemon works, so that it does not delay the reply.
+    const int socket = socket_.checked_fd();
     const auto receive = [&](int flags) {
-        code = protocol::receive_packet(socket_.checked_fd(), buffer_, packet, flags);
+        code = protocol::receive_packet(socket, buffer_, packet, flags);
         return code != EAGAIN;
     };
     if (polls) {

@@ -28,7 +28,7 @@ public:
     Socket& operator=(const Socket&) = delete;
     ~Socket() { close(); }
 
-    // For one system call. -1 once the program has closed it, so that the call fails with EBADF.
+    // For immediate use. -1 once the program has closed it, so that a call fails with EBADF.
     int checked_fd() const noexcept { return cookie_of(fd_) == cookie_ ? fd_ : -1; }
 
     // Safe in a fork handler.
