@@ -81,4 +81,14 @@ template <typename... Parts>
     return {code, concat(parts..., ": ", errno_text(code))};
 }
 
+// To a client's caller most errnos mean something of pinmem's, as EAGAIN means "not published".
+// So of a failed system call it hears only ENOMEM, for a shortage, or else EIO.
+int code_for_callers(int kernel_code);
+
+// A system_error with that code.
+template <typename... Parts>
+[[gnu::cold, gnu::noinline]] Error kernel_error(int code, const Parts&... parts) {
+    return {code_for_callers(code), system_error(code, parts...).message};
+}
+
 }  // namespace pinmem

@@ -117,6 +117,13 @@ them from reusing memory that a device still reads. See *pinmem_heap*(3).
 *ENODEV*
 	There is no such node, page size, GPU or driver.
 
+*ENOMEM*
+	The process cannot map, lock or register more. After *mlockall*(MCL_FUTURE),
+	slices count against *ulimit -l*.
+
+*EIO*
+	A system call failed for another reason, which the message gives.
+
 *EINTR*
 	The client's _interrupted_ callback ended a wait.
 

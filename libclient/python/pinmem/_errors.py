@@ -22,6 +22,10 @@ class NoSpaceError(Error):
     """The pools are used up, or a workspace is at its maximum."""
 
 
+class OutOfMemoryError(Error):
+    """This process cannot map, lock or register more, whatever room the pools have."""
+
+
 class WaitTimeoutError(Error, TimeoutError):
     """A wait ran out."""
 
@@ -61,7 +65,7 @@ class UnregisteredWarning(RuntimeWarning):
 _BY_ERRNO: dict[int, type[Error]] = {
     errno.EDQUOT: QuotaError,
     errno.ENOSPC: NoSpaceError,
-    errno.ENOMEM: NoSpaceError,
+    errno.ENOMEM: OutOfMemoryError,
     errno.ETIMEDOUT: WaitTimeoutError,
     errno.ECONNREFUSED: NoDaemonError,
     errno.ENOENT: NotFoundError,
@@ -80,6 +84,13 @@ def from_errno(code: int, message: str, requested: int = 0, used: int = 0, limit
     error = _BY_ERRNO.get(code, Error)(code, message)
     error.requested, error.used, error.limit = requested, used, limit
     return error
+
+
+def recast(error: Error, kind: type[Error], message: str) -> Error:
+    """The same errno and figures, in another class and other words."""
+    other = kind(error.errno, message)
+    other.__dict__.update(error.__dict__)
+    return other
 
 
 def invalid(message: str) -> Error:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar
 
 from . import _checks, _fences, _native, _registration
-from ._errors import NoSpaceError, QuotaError
+from ._errors import NoSpaceError, OutOfMemoryError, QuotaError
 from ._weak_bag import WeakBag
 
 Fallback: TypeAlias = Literal["local", "pageable"] | None
@@ -89,7 +89,7 @@ class Session:
         """Makes a request, and once more if memory that this process could spare was in the way."""
         try:
             return request()
-        except (QuotaError, NoSpaceError):
+        except (QuotaError, NoSpaceError, OutOfMemoryError):
             self.trim()
         return request()
 

@@ -6,7 +6,6 @@ is used again as soon as the array is gone.
 """
 
 import contextlib
-import errno
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _arrays, _checks, _native, _session
 from ._arrays import Order
 from ._checks import Shape
-from ._errors import NoSpaceError, from_errno, invalid
+from ._errors import NoSpaceError, OutOfMemoryError, invalid, recast
 
 _SLICE_STEP = 2 << 20
 
@@ -64,8 +63,8 @@ class Workspace:
         """Puts the heap's refusal at its maximum in the workspace's terms."""
         try:
             yield
-        except NoSpaceError as error:
-            if error.errno != errno.ENOMEM or not 0 < error.limit == self._maximum:
+        except OutOfMemoryError as error:
+            if not 0 < error.limit == self._maximum:
                 raise
             which = "workspace" if self.name is None else f"workspace {self.name!r}"
             used, limit, more = (
@@ -77,9 +76,7 @@ class Workspace:
                 else f"{which} full: its slices hold {used} of {limit}, and it needs another of"
                 f" {more} (drop arrays, start with a larger size, or raise max_size)"
             )
-            raise from_errno(
-                errno.ENOMEM, message, error.requested, error.used, error.limit
-            ) from None
+            raise recast(error, NoSpaceError, message) from None
 
     def _open_heap(self) -> _native.Heap:
         if self._depth == 0:

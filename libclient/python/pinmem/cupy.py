@@ -26,6 +26,17 @@ class NoSpaceError(_Refusal, _errors.NoSpaceError):
     """A pinmem.NoSpaceError that CuPy understands."""
 
 
+class OutOfMemoryError(_Refusal, _errors.OutOfMemoryError):
+    """A pinmem.OutOfMemoryError that CuPy understands."""
+
+
+_FOR_CUPY: dict[type[_errors.Error], type[_errors.Error]] = {
+    _errors.QuotaError: QuotaError,
+    _errors.NoSpaceError: NoSpaceError,
+    _errors.OutOfMemoryError: OutOfMemoryError,
+}
+
+
 def install() -> None:
     """Sets CuPy's pinned allocator, for its own transfers and for cupyx.empty_pinned."""
     session = _session.current()
@@ -34,11 +45,8 @@ def install() -> None:
     def allocate(size: int) -> Any:
         try:
             memory = session.allocate(size, heap)
-        except (_errors.QuotaError, _errors.NoSpaceError) as error:
-            kind = QuotaError if isinstance(error, _errors.QuotaError) else NoSpaceError
-            refusal = kind(*error.args)
-            refusal.__dict__.update(error.__dict__)
-            raise refusal from None
+        except tuple(_FOR_CUPY) as error:
+            raise _errors.recast(error, _FOR_CUPY[type(error)], str(error)) from None
         _registration.keep_up()
         return cupy.cuda.PinnedMemoryPointer(memory, 0)
 

@@ -224,3 +224,33 @@ def test_a_fork_with_no_live_array_costs_no_new_slice():
         finally:
             done.set()
             process.join()
+
+
+def test_a_file_that_takes_the_connections_number_is_left_alone(tmp_path: Path) -> None:
+    source = """
+        import os, sys, pinmem
+        pinmem.stats()
+        os.closerange(3, 1024)
+        with open(sys.argv[1], "w") as file:
+            print(len(pinmem.acquire(1)))
+            file.write("mine")
+    """
+    assert run_python(source, tmp_path / "file") == "1"
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_mlockall_past_its_limit_is_the_processs_own_shortage() -> None:
+    source = """
+        import ctypes, os, resource, pinmem
+        pinmem.stats()
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (4 << 20, 4 << 20))
+        if os.geteuid() == 0:
+            os.setuid(65534)
+        assert ctypes.CDLL(None).mlockall(2) == 0  # MCL_FUTURE
+        for request in (pinmem.acquire, lambda size: pinmem.empty(size, "uint8")):
+            try:
+                request(64 << 20)
+            except pinmem.Error as error:
+                print(type(error).__name__, "ulimit -l" in str(error))
+    """
+    assert run_python(source).splitlines() == ["OutOfMemoryError True"] * 2

@@ -29,7 +29,9 @@ int guard(Body body) noexcept {
         if (status) return 0;
         return set_error(status.code(), status.error().message, status.error().figures);
     } catch (const std::bad_alloc&) {
-        return set_error(ENOMEM, "the process is out of ordinary memory");
+        return set_error(ENOMEM,
+                         "the process is out of ordinary memory "
+                         "(check ulimit -v, and after mlockall also ulimit -l)");
     } catch (const std::exception& error) {
         return set_error(EIO, error.what());
     } catch (...) {

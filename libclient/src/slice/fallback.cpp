@@ -1,7 +1,6 @@
 // Slices from the process's own memory, for a client that chose a fallback and has no daemon.
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -29,7 +28,9 @@ Status bind_to_node(const Mapping& mapping, int node) {
     }
     const int code = errno;
     if (code == ENOSYS && node == 0) return {};  // a kernel without NUMA
-    return fail(ENODEV, "cannot bind memory to node ", node, ": ", errno_text(code));
+    Error error = kernel_error(code, "cannot bind memory to node ", node);
+    if (code == EINVAL || code == ENOSYS) error.code = ENODEV;  // there is no such node
+    return error;
 }
 
 Status lock(const Mapping& mapping) {
@@ -37,12 +38,10 @@ Status lock(const Mapping& mapping) {
         if (::mlock(mapping.data() + done, std::min(kLockStep, mapping.size() - done)) == 0)
             continue;
         const int code = errno;
-        rlimit limit{};
-        ::getrlimit(RLIMIT_MEMLOCK, &limit);
-        return fail(ENOMEM, Figures{.requested = mapping.size(), .limit = limit.rlim_cur},
+        return fail(ENOMEM, Figures{.requested = mapping.size(), .limit = lock_limit()},
                     "no daemon answers, and the local fallback cannot lock ",
-                    format_size(mapping.size()), ": ", errno_text(code), "; ulimit -l is ",
-                    limit.rlim_cur == RLIM_INFINITY ? "unlimited" : format_size(limit.rlim_cur),
+                    format_size(mapping.size()), ": ", errno_text(code), "; ",
+                    describe_lock_limit(),
                     " (start pinmemd, raise the limit, or choose the pageable fallback)");
     }
     return {};

@@ -19,8 +19,13 @@ int protection_for(bool writable) {
 }
 
 Error cannot_map(int code, size_t bytes) {
-    Error error = system_error(code, "cannot map ", format_size(bytes));
+    Error error = kernel_error(code, "cannot map ", format_size(bytes));
     if (code == ENOMEM) error.message += " (check ulimit -v and the sysctl vm.max_map_count)";
+    if (code == EAGAIN) {
+        error.figures = {.requested = bytes, .limit = lock_limit()};
+        error.message += concat("; after mlockall(MCL_FUTURE) every mapping counts as locked, and ",
+                                describe_lock_limit(), " (raise it, or leave out MCL_FUTURE)");
+    }
     return error;
 }
 
@@ -38,6 +43,17 @@ void unmap(std::span<std::byte> range) {
 
 size_t system_page_size() {
     return static_cast<size_t>(::getpagesize());
+}
+
+uint64_t lock_limit() {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur;
+}
+
+std::string describe_lock_limit() {
+    const uint64_t limit = lock_limit();
+    return concat("ulimit -l is ", limit == RLIM_INFINITY ? "unlimited" : format_size(limit));
 }
 
 Status Mapping::map_new(const ForkGate& gate, size_t bytes, int protection, int flags, int fd) {
@@ -108,7 +124,7 @@ Status Mapping::hand_over(bool keep_from_children) {
     if (whole_.empty()) return {};
     const ForkGate gate;
     if (keep_from_children && ::madvise(whole_.data(), whole_.size(), MADV_DONTFORK) < 0) {
-        return system_error(errno, "cannot keep the slice from children");
+        return kernel_error(errno, "cannot keep the slice from children");
     }
     delist(gate);
     handed_over_ = true;
@@ -126,7 +142,7 @@ Status Mapping::replace_part(int fd, size_t offset, size_t bytes) {
 
 Status Mapping::protect(bool writable) {
     if (::mprotect(data(), size(), protection_for(writable)) == 0) return {};
-    return system_error(errno, "cannot change the slice's protection");
+    return kernel_error(errno, "cannot change the slice's protection");
 }
 
 void Mapping::reset() noexcept {

@@ -14,6 +14,10 @@ namespace pinmem::client {
 
 size_t system_page_size();
 
+// RLIMIT_MEMLOCK in bytes, and as "ulimit -l is 8 MiB".
+uint64_t lock_limit();
+std::string describe_lock_limit();
+
 class Mapping final : ParentOnly {
 public:
     Mapping() = default;

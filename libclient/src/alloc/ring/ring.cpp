@@ -76,7 +76,7 @@ Status pinmem_ring::start(Produce produce) {
             }
         });
     } catch (const std::system_error& error) {
-        return system_error(error.code().value(), "cannot start a producer");
+        return kernel_error(error.code().value(), "cannot start a producer (check ulimit -u)");
     }
     producer_id_ = producer_.get_id();
     return {};
