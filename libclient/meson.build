@@ -1,6 +1,8 @@
 libpinmem_inc = include_directories('include')
 
 libpinmem_headers = files(
+  'include/pinmem/charge.h',
+  'include/pinmem/charge.hpp',
   'include/pinmem/named.h',
   'include/pinmem/pinmem.h',
   'include/pinmem/pinmem.hpp',
@@ -35,6 +37,7 @@ libpinmem_sources = files(
   'src/alloc/workspace/thread_state.cpp',
   'src/alloc/workspace/workspace.cpp',
   'src/capi/boundary.cpp',
+  'src/capi/charge.cpp',
   'src/capi/client.cpp',
   'src/capi/fence.cpp',
   'src/capi/heap.cpp',
@@ -47,6 +50,7 @@ libpinmem_sources = files(
   'src/session/session.cpp',
   'src/slice/acquire.cpp',
   'src/slice/assembly.cpp',
+  'src/slice/charge.cpp',
   'src/slice/client.cpp',
   'src/slice/fallback.cpp',
   'src/slice/mapping.cpp',

@@ -38,6 +38,7 @@ enum class Type : uint16_t {
     kRemove = 8,
     kListNames = 9,
     kGetStats = 10,
+    kCharge = 11,
     // From the daemon.
     kWelcome = 0x101,
     kFailure = 0x102,
@@ -95,8 +96,11 @@ struct Acquire {
     std::string name;         // empty: anonymous
     uint32_t mode = 0600;
     uint64_t ttl_ms = 0;  // from the publication; 0: for ever
+    // A refusal is not the end of the call, so it is not counted or logged. It is no flag, because
+    // an older daemon must ignore it.
+    bool tentative = false;
     PINMEM_FIELDS(self.bytes, self.flags, self.timeout_ms, self.page_size, self.node, self.name,
-                  self.mode, self.ttl_ms)
+                  self.mode, self.ttl_ms, self.tentative)
 };
 
 // Answered like Acquire.
@@ -107,6 +111,18 @@ struct Open {
     uint32_t flags = 0;
     uint32_t timeout_ms = 0;
     PINMEM_FIELDS(self.name, self.owner, self.flags, self.timeout_ms)
+};
+
+// Counts memory that the client pinned elsewhere. Answered at once, by a Grant of one page of an
+// empty file, which is to be mapped and never touched.
+struct Charge {
+    static constexpr Type kType = Type::kCharge;
+    uint64_t bytes = 0;
+    // If `inode` is not 0, they are this range of a shared file, and count once in each account.
+    uint64_t device = 0;
+    uint64_t inode = 0;
+    uint64_t offset = 0;
+    PINMEM_FIELDS(self.bytes, self.device, self.inode, self.offset)
 };
 
 // Describes the fd at the same index.

@@ -135,7 +135,7 @@ void Commands::revoke(const std::string& kind, const std::string& name, bool spa
         const auto id = parse_number<core::LeaseId>(name);
         if (!id)
             return done(fail(EINVAL, quote(name), " is not a slice's id (see pinmemctl list)"));
-        if (leases_.find(*id) == nullptr) {
+        if (leases_.find(*id) == nullptr || leases_.find(*id)->is_charge) {
             return done(fail(ENOENT, "there is no slice ", *id, " (see pinmemctl list)"));
         }
         return revoke_matching([&](const core::Lease& lease) { return lease.id == *id; },
@@ -168,7 +168,8 @@ void Commands::revoke_matching(const Matcher& matches, bool spare_shared, Revoke
     Revoked revoked;
     unsigned detached = 0;
     for (const auto& [id, lease] : leases_.all()) {
-        if (!matches(lease)) continue;
+        // Ending a charge would free nothing.
+        if (lease.is_charge || !matches(lease)) continue;
         // Whoever opened it, or is being sent it, may be running another job.
         if (spare_shared && lease.naming && lease.naming->published && reaper_.is_in_use(lease))
             continue;

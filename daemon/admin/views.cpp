@@ -35,6 +35,7 @@ View describe(const core::Pool& pool, const pool::PoolSource& source, memory::Ma
 View with_use(View view, const core::Account& account) {
     view.insert(view.end(), {{"LimitBytes", account.limit},
                              {"UsedBytes", account.used},
+                             {"ChargedBytes", account.charged},
                              {"PeakBytes", account.peak},
                              {"Refusals", account.refusals}});
     return view;
@@ -229,7 +230,8 @@ Listing list_clients(const client::Server& server, const lease::LeaseTable& leas
             client_of(*waiter.owner).waiting_bytes += waiter.bytes;
         });
         for (const auto& [id, lease] : leases.all()) {
-            if (lease.owner && !lease.naming) ++client_of(*lease.owner).slices;
+            if (lease.owner && !lease.naming)
+                client_of(*lease.owner).slices += lease.is_charge ? 0 : 1;
         }
         add_named_slices(by_id, leases);
         std::vector<Entry> views;
@@ -245,6 +247,7 @@ Listing list_slices(const lease::LeaseTable& leases, const pool::ExtentTable& ex
     const auto entries = [&] {
         std::vector<Entry> views;
         for (const auto& [id, lease] : leases.all()) {
+            if (lease.is_charge) continue;
             views.push_back({id, describe(lease, leases.count_holders(lease), extents)});
         }
         return views;

@@ -108,13 +108,14 @@ bool Connection::send_next() {
     const uint64_t request = next_->request;
     next_.reset();
     if (error != 0 && (fd_count == 0 || error == EPIPE || error == ECONNRESET)) {
-        abort(system_error(error, "pinmemd cannot send a reply"));
+        const Error cause = system_error(error, "pinmemd cannot send a reply");
+        abort(error == EPIPE || error == ECONNRESET ? cause : own_fault(cause));
         return false;
     }
     if (error != 0) {
         // The transfer ends here, and the client is told in its place.
-        outbox_.front().first =
-            failure_packet(request, system_error(error, "pinmemd cannot send the slice's fds"));
+        outbox_.front().first = failure_packet(
+            request, own_fault(system_error(error, "pinmemd cannot send the slice's fds")));
         return true;
     }
     if (fd_count > 0) unread_ = core::Ticket(user_, core::Resource::kUnreadFds, fd_count);

@@ -33,6 +33,12 @@ public:
 };
 
 std::string failure_packet(uint64_t request, const Error& error);
+// A failure of one of the daemon's system calls, whose errno must not pass for one of the
+// protocol's.
+inline Error own_fault(Error error) {
+    error.code = code_for_callers(error.code);
+    return error;
+}
 
 class Connection {
 public:

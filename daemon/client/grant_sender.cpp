@@ -56,6 +56,10 @@ private:
 };
 
 protocol::Grant GrantSender::Delivery::describe(const core::Lease& lease) const {
+    if (lease.is_charge) {
+        const auto page = static_cast<uint64_t>(getpagesize());
+        return {lease.id, page, page, page, page, Backing::kShmem, 0, lease.owner->identity.uid, 1};
+    }
     const pool::Quality quality = sender_.extents_.quality(lease.pieces);
     protocol::Grant grant{.lease = lease.id,
                           .bytes = lease.bytes,
@@ -85,7 +89,7 @@ Outgoing GrantSender::Delivery::next() {
     const size_t count = std::min(lease->pieces.size() - next_piece_, room);
     const auto batch = std::span(lease->pieces).subspan(next_piece_, count);
     auto fds = sender_.extents_.open_for(batch, holder_, writable_);
-    if (!fds) return give_up(fds.error());
+    if (!fds) return give_up(own_fault(fds.error()));
     std::vector<protocol::ExtentInfo> extents;
     extents.reserve(count);
     uint64_t bytes = 0;
@@ -100,9 +104,13 @@ Outgoing GrantSender::Delivery::next() {
     if (next_piece_ == 0) {
         protocol::Grant grant = describe(*lease);
         grant.extents = std::move(extents);
+        if (lease->is_charge) {
+            grant.extents.front().bytes = grant.bytes;
+        } else {
+            sender_.counters_.hand_out.observe(now - arrived_);
+            if (grant.backing != Backing::kHugetlb) ++sender_.counters_.fallback_grants;
+        }
         outgoing.packet = protocol::encode(request_, grant, count);
-        sender_.counters_.hand_out.observe(now - arrived_);
-        if (grant.backing != Backing::kHugetlb) ++sender_.counters_.fallback_grants;
     } else {
         outgoing.packet = protocol::encode(request_, protocol::Batch{std::move(extents)}, count);
     }
@@ -150,7 +158,7 @@ void GrantSender::run() {
 }
 
 void GrantSender::grant(const core::Outcome& outcome, Clock::time_point now) {
-    ++counters_.grants;
+    if (outcome.request.verb != core::Request::Verb::kCharge) ++counters_.grants;
     if (outcome.remote) ++counters_.remote_grants;
     if (outcome.request.paced) ++counters_.paced;
     if (outcome.request.waited) counters_.wait.observe(now - outcome.request.arrived);
@@ -180,7 +188,8 @@ void GrantSender::send(std::unique_ptr<Transfer> delivery, core::Caller caller,
     if (connection == nullptr) return;
     if (ready) return connection->send(std::move(delivery));
     delivery.reset();
-    connection->fail(caller.request, {ready.error().code, "pinmemd " + ready.error().message});
+    connection->fail(caller.request,
+                     own_fault({ready.error().code, "pinmemd " + ready.error().message}));
 }
 
 void GrantSender::refuse(const core::Request& request, const core::Refusal& refusal) {

@@ -8,7 +8,7 @@ Status RequestHandler::handle(Connection& connection, const protocol::Frame& fra
     using namespace protocol;
     if (frame.type == Type::kAck) return {};
     if (frame.type == Type::kHello) return fail(EPROTO, "a connection has one hello");
-    return dispatch<Acquire, Release, Cancel, Open, Publish, Remove, ListNames, GetStats>(
+    return dispatch<Acquire, Release, Cancel, Open, Publish, Remove, ListNames, GetStats, Charge>(
         {connection, frame.request}, frame);
 }
 

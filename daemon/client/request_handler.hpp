@@ -38,7 +38,7 @@ private:
 
     template <typename Message, typename... Others>
     Status dispatch(Call call, const protocol::Frame& frame);
-    // An error from these is the request's answer. The first is for Acquire and Open.
+    // An error from these is the request's answer. The first is for Acquire, Open and Charge.
     template <typename Message>
     Status on(Call call, const Message& message);
     Status on(Call call, const protocol::Release& message);

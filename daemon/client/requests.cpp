@@ -10,6 +10,7 @@ namespace {
 using namespace protocol;
 
 constexpr uint32_t kNamedFlags = kPersist | kExclusive | kWaitPublished;
+constexpr uint64_t kLargestCharge = 64 * kTiB;  // so that no sum overflows
 constexpr uint64_t kLongestTtlMs = uint64_t{100} * 365 * 24 * 3600 * 1000;
 
 Status check_flags(uint32_t flags, uint32_t known) {
@@ -60,6 +61,7 @@ Status read_request(const Acquire& message, core::Request& request) {
     }
     if (message.node < -1) return fail(EINVAL, "there is no node ", message.node);
     request.bytes = message.bytes;
+    request.counted = !message.tentative;
     request.placement = {message.page_size, message.node, (message.flags & kStrict) != 0,
                          (message.flags & kSpread) != 0};
     set_timeout(request, message.timeout_ms);
@@ -69,6 +71,21 @@ Status read_request(const Acquire& message, core::Request& request) {
         return fail(EINVAL, "persistence, exclusive creation and publication need a name");
     }
     if (message.bytes == 0) return fail(EINVAL, "a slice of zero bytes needs no request");
+    return {};
+}
+
+Status read_request(const Charge& message, core::Request& request) {
+    if (message.bytes == 0 || message.bytes > kLargestCharge) {
+        return fail(EINVAL, "a charge is for 1 byte to ", format_size(kLargestCharge), ", not ",
+                    message.bytes);
+    }
+    request.verb = core::Request::Verb::kCharge;
+    request.bytes = message.bytes;
+    request.writable = false;
+    if (message.inode != 0) {
+        request.range =
+            concat(message.device, ":", message.inode, ":", message.offset, ":", message.bytes);
+    }
     return {};
 }
 

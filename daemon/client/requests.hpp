@@ -9,6 +9,7 @@ namespace pinmem::client {
 // `request` comes with its caller, owner and time of arrival, and these add the rest.
 Status read_request(const protocol::Acquire& message, core::Request& request);
 Status read_request(const protocol::Open& message, core::Request& request);
+Status read_request(const protocol::Charge& message, core::Request& request);
 
 // The uid that a message's `owner` field means.
 uint32_t name_owner(uint32_t field, const core::Owner& caller);

@@ -118,7 +118,10 @@ void Server::identify(Connection& connection, core::Identity identity) {
 
 void Server::identified(uint64_t id, Result<core::Identity> identity) {
     Connection& connection = *connections_.at(id);
-    if (!identity) connection.abort(identity.error());
+    if (!identity) {
+        const Error& error = identity.error();
+        connection.abort(error.code == ESRCH ? error : own_fault(error));
+    }
     if (connection.aborted()) return close(connection);
     connection.start(accounts_.owner(std::move(*identity)),
                      [this, &connection] { read(connection); });

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,10 +29,13 @@ struct Account {
     std::string name;
 
     uint64_t limit = kUnlimited;
+    bool limits_charges = false;  // a limit in bytes does, and a share of the pools does not
     RuleSource source = RuleSource::kNone;
     std::string rule;  // the name of the rule that gave the limit
 
-    uint64_t used = 0;
+    uint64_t used = 0;                              // by slices
+    uint64_t charged = 0;                           // for memory that was pinned elsewhere
+    std::map<std::string, unsigned> shared_ranges;  // in `charged`, and how many charges have each
     uint64_t peak = 0;
     uint64_t refusals = 0;
     uint64_t claimed = 0;  // by earlier waiters, and only while the queue is being served
@@ -43,7 +47,9 @@ struct Account {
     std::optional<Time> hold_end;  // of the latest time in which its waiters may hold up others
 
     uint64_t count(Resource resource) const { return counts.at(static_cast<size_t>(resource)); }
-    uint64_t room() const { return excess_over(limit, used + claimed); }
+    // What counts against the limit.
+    uint64_t taken() const { return used + (limits_charges ? charged : 0); }
+    uint64_t room() const { return excess_over(limit, taken() + claimed); }
 };
 
 struct Guarantee {
@@ -114,6 +120,31 @@ private:
     std::shared_ptr<const Owner> owner_;
     uint64_t bytes_ = 0;
     bool named_ = false;
+};
+
+// Bytes that were pinned elsewhere, on some accounts. Those of a `range` count once in each.
+class OutsideCharge {
+public:
+    OutsideCharge(std::vector<std::shared_ptr<Account>> accounts, uint64_t bytes, std::string range)
+        : accounts_(std::move(accounts)), bytes_(bytes), range_(std::move(range)) {
+        for (const auto& account : accounts_) {
+            if (range_.empty() || account->shared_ranges[range_]++ == 0) account->charged += bytes_;
+        }
+    }
+    OutsideCharge(const OutsideCharge&) = delete;
+    OutsideCharge& operator=(const OutsideCharge&) = delete;
+    ~OutsideCharge() {
+        for (const auto& account : accounts_) {
+            if (!range_.empty() && --account->shared_ranges[range_] > 0) continue;
+            account->shared_ranges.erase(range_);
+            account->charged -= bytes_;
+        }
+    }
+
+private:
+    std::vector<std::shared_ptr<Account>> accounts_;
+    uint64_t bytes_;
+    std::string range_;
 };
 
 // A count of one resource, on one account.

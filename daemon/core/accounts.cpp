@@ -119,6 +119,7 @@ void Accounts::resolve(Account& account) const {
     const auto [rule, source] = rules_.find({account.kind, account.key}, total_);
     account.source = source;
     account.limit = rule != nullptr ? rule->limit.of(total_) : kUnlimited;
+    account.limits_charges = account.limit != kUnlimited && !rule->limit.share;
     account.rule = rule != nullptr ? rule->name : "";
 }
 
@@ -216,9 +217,10 @@ void Accounts::prune() {
 std::vector<const Account*> Accounts::listed() const {
     std::vector<const Account*> listed;
     for (const auto& [key, account] : accounts_) {
-        const bool present = account->kind == AccountKind::kProcess
-                                 ? account->used > 0 || account->count(Resource::kConnections) > 0
-                                 : account.use_count() > 1 && account->source != RuleSource::kNone;
+        const bool present =
+            account->kind == AccountKind::kProcess
+                ? account->used + account->charged > 0 || account->count(Resource::kConnections) > 0
+                : account.use_count() > 1 && account->source != RuleSource::kNone;
         if (present || lasting(*account)) listed.push_back(account.get());
     }
     return listed;
@@ -250,13 +252,29 @@ std::string Accounts::remedy(const Account& account) const {
 Refusal Accounts::refuse(const std::shared_ptr<Account>& account, uint64_t bytes, Idle idle) const {
     const std::string queued =
         account->claimed > 0 ? concat(", waits for ", format_size(account->claimed), " more") : "";
+    const std::string elsewhere =
+        account->taken() == account->used
+            ? ""
+            : concat(" (", format_size(account->charged), " of it pinned elsewhere)");
     const char* release = idle.bytes > 0 ? "remove some with pinmemctl rm" : "release memory";
-    return {fail(EDQUOT, Figures{bytes, account->used, account->limit},
+    return {fail(EDQUOT, Figures{bytes, account->taken(), account->limit},
                  "quota exceeded: ", kind_name(account->kind), " ", account->name, " holds ",
-                 format_size(account->used), " of ", format_size(account->limit), idle.aside(),
-                 queued, " and asked for ", format_size(bytes), " (",
+                 format_size(account->taken()), " of ", format_size(account->limit), idle.aside(),
+                 elsewhere, queued, " and asked for ", format_size(bytes), " (",
                  bytes > account->limit ? "ask for less" : release, ", or ", remedy(*account), ")"),
             account};
+}
+
+std::optional<Refusal> Accounts::check_charge(const Owner& owner, uint64_t bytes,
+                                              const std::string& range) const {
+    for (const auto& account : owner.accounts) {
+        if (account->limits_charges && bytes > account->room() &&
+            !account->shared_ranges.contains(range)) {
+            return refuse(account, bytes, {});
+        }
+    }
+    if (auto refusal = check_cgroup_known(owner)) return refusal;
+    return check(owner.user(), Resource::kExtents, 1);
 }
 
 uint64_t Accounts::limit(Resource resource) const {

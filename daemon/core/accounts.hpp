@@ -64,6 +64,9 @@ public:
     static std::shared_ptr<Account> obstacle(const Owner& owner, uint64_t bytes, bool named,
                                              bool ever);
     Refusal refuse(const std::shared_ptr<Account>& account, uint64_t bytes, Idle idle) const;
+    // Why `owner` may not be charged for memory that it pins elsewhere, if so.
+    std::optional<Refusal> check_charge(const Owner& owner, uint64_t bytes,
+                                        const std::string& range) const;
     uint64_t limit(Resource resource) const;
     // Why `user` may not have `amount` more of a resource, if so.
     std::optional<Refusal> check(const std::shared_ptr<Account>& user, Resource resource,

@@ -2,8 +2,24 @@
 
 namespace pinmem::core {
 
+Outcome Books::charge(Request request) {
+    if (auto refusal = accounts_.check_charge(*request.owner, request.bytes, request.range)) {
+        return {std::move(request), std::move(refusal)};
+    }
+    const LeaseId id = leases_
+                           .enter({.owner = request.owner,
+                                   .requested = request.bytes,
+                                   .created = request.arrived,
+                                   .is_charge = true,
+                                   .range = request.range})
+                           .id;
+    return {.request = std::move(request), .lease = id, .created = true};
+}
+
 void Books::submit(Request request) {
-    if (request.naming) {
+    if (request.verb == Request::Verb::kCharge) {
+        charges_.push_back(std::move(request));
+    } else if (request.naming) {
         names_.waiters().add(std::move(request));
     } else {
         queue_.submit(std::move(request));
@@ -32,6 +48,8 @@ void Books::note_creations(size_t first) {
 }
 
 std::vector<Outcome> Books::serve(Time now) {
+    for (Request& request : std::exchange(charges_, {}))
+        outcomes_.push_back(charge(std::move(request)));
     // A creation goes from the names to the queue, whose answer frees those who wait for its name.
     for (bool again = true; again;) {
         const size_t first = outcomes_.size();

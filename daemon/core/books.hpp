@@ -12,7 +12,8 @@ namespace pinmem::core {
 class Books {
 public:
     Books(Accounts& accounts, Pools& pools, Distance distance, Leases::IsMapped is_mapped)
-        : leases_(pools, std::move(is_mapped)),
+        : accounts_(accounts),
+          leases_(pools, std::move(is_mapped)),
           queue_(accounts, pools, leases_, std::move(distance)),
           names_(accounts, leases_, queue_) {}
 
@@ -40,9 +41,14 @@ private:
     // Tells the names of the queue's outcomes from `first` on.
     void note_creations(size_t first);
 
+    // It never waits. Its lease gets its piece from the caller.
+    Outcome charge(Request request);
+
+    Accounts& accounts_;
     Leases leases_;
     Queue queue_;
     Names names_;
+    std::vector<Request> charges_;  // until the next `serve`
     std::vector<Outcome> outcomes_;
 };
 

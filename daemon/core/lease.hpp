@@ -47,6 +47,7 @@ struct Holding {
     PINMEM_FIELDS(self.holder, self.pid)
 };
 
+// A slice, or a charge: that has no bytes, and counts what it `requested` as pinned elsewhere.
 struct Lease {
     LeaseId id = 0;
     std::shared_ptr<const Owner> owner;  // null if the ledger that knew it was lost
@@ -55,11 +56,14 @@ struct Lease {
     uint64_t requested = 0;
     Time created;
     std::optional<Naming> naming;
+    bool is_charge = false;
+    std::string range;              // of a shared file, if that is what it is for
     std::vector<Holding> holdings;  // some may have ended
     bool released = false;          // by its creator
     bool detached = false;          // the daemon lost some of its fds in a restart
 
     Charge charge;
+    std::unique_ptr<OutsideCharge> outside;
     Ticket extents;
     Ticket persistence;
 
@@ -76,12 +80,13 @@ struct Caller {
 };
 
 struct Request {
-    enum class Verb : uint8_t { kAcquire, kOpen };
+    enum class Verb : uint8_t { kAcquire, kOpen, kCharge };
 
     Caller caller;
     std::shared_ptr<const Owner> owner;
     Verb verb = Verb::kAcquire;
     uint64_t bytes = 0;
+    std::string range;  // as in a lease
     Placement placement;
     Time arrived;
     std::optional<Time> deadline;  // unset: do not wait for other clients

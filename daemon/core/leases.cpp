@@ -32,17 +32,24 @@ Lease& Leases::enter(Lease lease) {
     if (lease.owner) {
         const auto& user = lease.owner->user();
         lease.charge = Charge(lease.owner, lease.bytes, lease.naming.has_value());
-        lease.extents = Ticket(user, Resource::kExtents, lease.pieces.size());
+        lease.extents = Ticket(user, Resource::kExtents, lease.is_charge ? 1 : lease.pieces.size());
+        if (lease.is_charge) {
+            auto accounts = lease.owner->accounts;
+            accounts.push_back(node_);
+            lease.outside = std::make_unique<OutsideCharge>(accounts, lease.requested, lease.range);
+        }
         if (lease.naming && lease.naming->persistent && lease.naming->linked) {
             lease.persistence = Ticket(user, Resource::kPersistentBytes, lease.bytes);
             persistent_.emplace(lease.bytes, lease.id);
         }
     }
+    charges_ += lease.is_charge ? 1 : 0;
     const LeaseId id = lease.id;
     return leases_.emplace_hint(leases_.end(), id, std::move(lease))->second;
 }
 
 Lease& Leases::adopt(Lease lease) {
+    if (lease.is_charge) return enter(std::move(lease));
     for (const Piece& piece : lease.pieces) pools_[piece.pool].adopt_leased(piece.bytes);
     return enter(std::move(lease));
 }
@@ -52,6 +59,10 @@ std::vector<Piece> Leases::end(LeaseId id) {
     if (!node) return {};
     persistent_.erase({node.mapped().bytes, id});
     std::vector<Piece> pieces = std::move(node.mapped().pieces);
+    if (node.mapped().is_charge) {
+        --charges_;
+        return pieces;
+    }
     for (const Piece& piece : pieces) pools_[piece.pool].end_lease(piece.bytes);
     return pieces;
 }

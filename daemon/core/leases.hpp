@@ -18,6 +18,9 @@ public:
     Lease* find(LeaseId id);
     const Lease* find(LeaseId id) const;
     const std::map<LeaseId, Lease>& all() const { return leases_; }
+    // Each range of a shared file counts once.
+    uint64_t charged_bytes() const { return node_->charged; }
+    size_t slice_count() const { return leases_.size() - charges_; }
     // Among those that `counts` picks. It is for a refusal, so it asks about the largest only.
     Idle idle(const std::function<bool(const Lease&)>& counts) const;
 
@@ -36,6 +39,8 @@ private:
     IsMapped is_mapped_;
     std::map<LeaseId, Lease> leases_;
     std::set<std::pair<uint64_t, LeaseId>, std::greater<>> persistent_;  // by their bytes
+    std::shared_ptr<Account> node_ = std::make_shared<Account>();
+    size_t charges_ = 0;
     LeaseId next_id_ = 1;
 };
 

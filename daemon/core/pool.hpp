@@ -20,6 +20,9 @@ namespace pinmem::core {
 using PoolId = uint32_t;
 using ExtentId = uint64_t;
 
+// Of a charge's one piece, which is an empty file.
+inline constexpr PoolId kNoPool = UINT32_MAX;
+
 struct Piece {
     ExtentId extent = 0;
     PoolId pool = 0;

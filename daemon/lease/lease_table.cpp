@@ -45,10 +45,27 @@ void LeaseTable::adopt(std::vector<state::RecoveredLease> leases, core::LeaseId 
     }
 }
 
+void LeaseTable::complete_charge(core::Outcome& outcome) {
+    const auto piece = extents_.add_empty();
+    if (!piece) {
+        books_.end(outcome.lease);
+        outcome = {std::move(outcome.request),
+                   core::Refusal{fail(code_for_callers(piece.error().code),
+                                      "pinmemd cannot make a charge: ", piece.error().message)}};
+        return;
+    }
+    books_.leases().find(outcome.lease)->pieces = {*piece};
+    save(outcome.lease);
+}
+
 std::vector<core::Outcome> LeaseTable::serve(Clock::time_point now) {
     std::vector<core::Outcome> outcomes = books_.serve(now);
-    for (const core::Outcome& outcome : outcomes) {
+    for (core::Outcome& outcome : outcomes) {
         if (!outcome.created) continue;
+        if (find(outcome.lease)->is_charge) {
+            complete_charge(outcome);
+            continue;
+        }
         // Before any fd goes out, or a restart could take the extents for stock.
         save(outcome.lease);
         const core::Lease& lease = *find(outcome.lease);

@@ -53,6 +53,7 @@ public:
 
 private:
     void save(core::LeaseId id) { ledger_.put_lease(*find(id)); }
+    void complete_charge(core::Outcome& outcome);
     void end(core::LeaseId id, bool revoked, Done done);
 
     core::Books books_;

@@ -75,7 +75,7 @@ Result<std::shared_ptr<Extent>> Extent::create(const std::string& pool, Material
     extent->material_ = material;
     Status status = extent->truncate(bytes);
     if (status) status = extent->identify();
-    if (status) status = extent->map(bytes);
+    if (status && bytes > 0) status = extent->map(bytes);
     if (!status) return status.error();
     return extent;
 }

@@ -38,6 +38,7 @@ Result<Fd> create_memfd(const std::string& name, Material material);
 class Extent {
 public:
     // Creates and maps it, which on hugetlb reserves its pages. `pool` becomes the memfd's name.
+    // One of no bytes is quick, and may be made and destroyed on the loop.
     static Result<std::shared_ptr<Extent>> create(const std::string& pool, Material material,
                                                   uint64_t bytes);
     // Takes over a memfd from before a restart.

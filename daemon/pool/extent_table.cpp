@@ -9,13 +9,24 @@ core::ExtentId ExtentTable::add(core::PoolId pool, state::ExtentFile file, uint6
     ledger_.put_extent(id, file.record);
     Item& item = items_[id];
     item.pool = pool;
-    item.state = leased_bytes > 0 ? State::kLeased : State::kStock;
+    item.state = leased_bytes > 0 || pool == core::kNoPool ? State::kLeased : State::kStock;
     item.bytes = leased_bytes > 0 ? leased_bytes : file.record.bytes;
     item.file = std::move(file);
     follow_cuda(id, item);
     if (item.file.extent && !item.file.slot && store_.limit() > 0) unstored_.insert(id);
     store_next();
     return id;
+}
+
+Result<core::Piece> ExtentTable::add_empty() {
+    const memory::Material material{Backing::kShmem};
+    auto extent = memory::Extent::create("", material, 0);
+    if (!extent) return extent.error();
+    if (const Status sealed = (*extent)->seal(); !sealed) return sealed.error();
+    const auto [device, inode] = (*extent)->file_id();
+    const state::ExtentRecord record{
+        "", 0, material.backing, material.backing, material.unit, 0, device, inode};
+    return adopt_leased({std::move(*extent), record}, 0);
 }
 
 void ExtentTable::adopt_stock(state::ExtentFile file) {
@@ -25,7 +36,7 @@ void ExtentTable::adopt_stock(state::ExtentFile file) {
 }
 
 core::Piece ExtentTable::adopt_leased(state::ExtentFile file, uint64_t bytes) {
-    const core::PoolId pool = pools_.find_for(file, false);
+    const core::PoolId pool = bytes == 0 ? core::kNoPool : pools_.find_for(file, false);
     return {add(pool, std::move(file), bytes), pool, bytes};
 }
 
@@ -111,6 +122,7 @@ void ExtentTable::advance(core::ExtentId id) {
     if (it == items_.end() || it->second.busy) return;
     Item& item = it->second;
     const bool discarded = item.state == State::kDiscarded;
+    if (discarded && item.pool == core::kNoPool) return erase(id, {});
     if (!discarded && (item.tail == 0 || !item.tail_cut)) return;
     if (!registrar_.holds(id)) return discarded ? destroy(id, item) : return_tail(id, item);
 
@@ -181,12 +193,15 @@ void ExtentTable::destroy(core::ExtentId id, Item& item) {
             const auto& [reserved, status] = result;
             if (!status) throttle_.warning(status.error().message);
             pools_.books()[gone.pool].returned(bytes, reserved);
-            ledger_.erase_extent(id);
-            if (gone.file.slot) unstore(*gone.file.slot);
-            const Done discarded = std::move(gone.discarded);
-            items_.erase(id);
-            if (discarded) discarded(status);
+            erase(id, status);
         });
+}
+
+void ExtentTable::erase(core::ExtentId id, const Status& truncated) {
+    const Item gone = std::move(items_.extract(id).mapped());
+    ledger_.erase_extent(id);
+    if (gone.file.slot) unstore(*gone.file.slot);
+    if (gone.discarded) gone.discarded(truncated);
 }
 
 void ExtentTable::follow_cuda() {
@@ -194,8 +209,9 @@ void ExtentTable::follow_cuda() {
 }
 
 void ExtentTable::follow_cuda(core::ExtentId id, const Item& item) {
-    const bool wanted = pools_.source(item.pool).config.cuda != config::CudaMode::kOff;
-    if (!wanted || item.state != State::kStock) return registrar_.withdraw(id);
+    const bool wanted = item.state == State::kStock &&
+                        pools_.source(item.pool).config.cuda != config::CudaMode::kOff;
+    if (!wanted) return registrar_.withdraw(id);
     registrar_.add(id, item.file.extent->fd(), item.bytes);
 }
 

@@ -44,6 +44,8 @@ public:
 
     // Enters an extent here and in the ledger, as stock or as `leased_bytes` of a lease.
     core::ExtentId add(core::PoolId pool, state::ExtentFile file, uint64_t leased_bytes = 0);
+    // The empty, leased extent of a charge.
+    Result<core::Piece> add_empty();
     // These enter extents from before a restart: the first as stock, in its pool's books too.
     void adopt_stock(state::ExtentFile file);
     core::Piece adopt_leased(state::ExtentFile file, uint64_t bytes);
@@ -99,6 +101,7 @@ private:
     void trim(core::ExtentId id, Item& item);
     void return_tail(core::ExtentId id, Item& item);
     void destroy(core::ExtentId id, Item& item);
+    void erase(core::ExtentId id, const Status& truncated);
     void store_next();
     void unstore(state::Slot slot);
     void follow_cuda(core::ExtentId id, const Item& item);

@@ -25,7 +25,9 @@ LeaseRecord record_of(const core::Lease& lease) {
     LeaseRecord record{.requested = lease.requested,
                        .created = nanoseconds(lease.created),
                        .released = lease.released,
-                       .holdings = lease.holdings};
+                       .holdings = lease.holdings,
+                       .is_charge = lease.is_charge,
+                       .range = lease.range};
     if (lease.owner) record.owner.push_back(lease.owner->identity);
     if (const auto& naming = lease.naming) {
         record.naming.push_back({naming->name, naming->mode, naming->persistent,
@@ -62,6 +64,8 @@ core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& a
     core::Lease lease{.id = id,
                       .requested = record.requested,
                       .created = time_from(record.created),
+                      .is_charge = record.is_charge,
+                      .range = record.range,
                       .holdings = record.holdings,
                       .released = record.released};
     for (const OwnerRecord& who : record.owner) lease.owner = accounts.owner(who);

@@ -39,7 +39,7 @@ bool is_backing(Backing backing) {
 
 bool is_sound(const ExtentRecord& extent) {
     return is_backing(extent.pool_backing) && is_backing(extent.backing) && extent.node >= 0 &&
-           std::has_single_bit(extent.unit) && extent.bytes >= extent.unit &&
+           std::has_single_bit(extent.unit) && (extent.bytes == 0) == extent.pool.empty() &&
            extent.bytes % extent.unit == 0 && extent.bytes <= kLargestExtent;
 }
 
@@ -47,9 +47,12 @@ bool is_sound(const LeaseRecord& lease, const Snapshot& snapshot, std::set<uint6
     const auto is_own = [&](const PieceRecord& piece) {
         const auto extent = snapshot.extents.find(piece.extent);
         return extent != snapshot.extents.end() && leased.insert(piece.extent).second &&
-               piece.bytes > 0 && piece.bytes <= extent->second.bytes &&
-               piece.bytes % extent->second.unit == 0;
+               (piece.bytes == 0) == lease.is_charge &&
+               extent->second.pool.empty() == lease.is_charge &&
+               piece.bytes <= extent->second.bytes && piece.bytes % extent->second.unit == 0;
     };
+    if (lease.is_charge && (!lease.naming.empty() || lease.requested > kLargestExtent))
+        return false;
     return lease.owner.size() <= 1 && lease.naming.size() <= lease.owner.size() &&
            !lease.pieces.empty() && std::ranges::all_of(lease.pieces, is_own);
 }

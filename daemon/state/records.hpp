@@ -20,7 +20,7 @@ namespace pinmem::state {
 // An extent is stock only if it has this record, and no lease's record names it.
 struct ExtentRecord {
     static constexpr uint8_t kKind = 1;
-    std::string pool;
+    std::string pool;  // empty for a charge's, which has no bytes
     int32_t node = 0;
     Backing pool_backing = Backing::kHugetlb;
     Backing backing = Backing::kHugetlb;  // worse than the pool's if a collapse failed
@@ -63,8 +63,10 @@ struct LeaseRecord {
     int64_t created = 0;
     bool released = false;
     std::vector<core::Holding> holdings;
+    bool is_charge = false;
+    std::string range;
     PINMEM_FIELDS(self.owner, self.naming, self.pieces, self.requested, self.created, self.released,
-                  self.holdings)
+                  self.holdings, self.is_charge, self.range)
 };
 
 struct RuleRecord {

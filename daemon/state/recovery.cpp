@@ -133,7 +133,8 @@ void Recovery::find_stock() {
 void Recovery::find_unrecorded() {
     const bool has_ledger = !snapshot_.head.boot.empty();
     for (auto& [id, file] : std::exchange(unclaimed_, {})) {
-        if (!memory::is_held(file.extent->fd())) {
+        // What a charge was for is lost.
+        if (!memory::is_held(file.extent->fd()) || file.extent->inherited_pool().empty()) {
             drop(std::move(file), has_ledger);
             continue;
         }
@@ -155,7 +156,7 @@ Recovered Recovery::finish() {
     unsigned unknown = 0;
     for (auto& [lease, parts] : found_.leases) {
         for (auto& [file, bytes] : parts) {
-            if (file.extent && !file.material().is_hugetlb()) {
+            if (file.extent && !file.material().is_hugetlb() && !lease.is_charge) {
                 file.extent->relock(file.material(), bytes);
             }
         }

@@ -32,6 +32,7 @@ python.extension_module(
 python.install_sources(
   'pinmem/__init__.py',
   'pinmem/_arrays.py',
+  'pinmem/_charge.py',
   'pinmem/_checks.py',
   'pinmem/_errors.py',
   'pinmem/_fences.py',

@@ -53,7 +53,7 @@ def service(build: Path) -> Iterator[None]:
     before = os.environ.copy()
     with tempfile.TemporaryDirectory(prefix="pinmem-") as folder, contextlib.ExitStack() as stack:
         stack.callback(lambda: (os.environ.clear(), os.environ.update(before)))
-        os.environ["PINMEM_SOCKET"] = socket = f"{folder}/socket"
+        os.environ["PINMEM_SOCKET"] = socket = f"{folder}/run/socket"
         os.environ["DBUS_SYSTEM_BUS_ADDRESS"] = f"unix:path={folder}/bus"
         Path(folder, "bus.conf").write_text(BUS_CONFIG.format(folder))
         stack.enter_context(running("dbus-daemon", f"--config-file={folder}/bus.conf"))

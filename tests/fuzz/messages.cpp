@@ -44,8 +44,8 @@ void check_packet(std::string_view packet) {
     const Result<Frame> frame = parse_frame(packet);
     if (!frame) return require_clear(frame.error());
     require(kHeaderBytes + frame->body.size() == packet.size(), "the body is the rest");
-    check_as_any<Hello, Acquire, Ack, Release, Cancel, Open, Publish, Remove, ListNames, GetStats>(
-        *frame);
+    check_as_any<Hello, Acquire, Ack, Release, Cancel, Open, Publish, Remove, ListNames, GetStats,
+                 Charge>(*frame);
     check_as_any<Welcome, Failure, Grant, Batch, Released, Done, Names, Stats>(*frame);
 }
 

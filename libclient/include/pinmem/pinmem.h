@@ -2,6 +2,7 @@
 #ifndef PINMEM_PINMEM_H
 #define PINMEM_PINMEM_H
 
+#include <pinmem/charge.h>
 #include <pinmem/fence.h>
 #include <pinmem/heap.h>
 #include <pinmem/named.h>

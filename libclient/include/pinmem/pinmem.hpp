@@ -9,6 +9,7 @@
 
 #include <pinmem/pinmem.h>
 
+#include <pinmem/charge.hpp>
 #include <pinmem/fence.hpp>
 #include <pinmem/heap.hpp>
 #include <pinmem/ring.hpp>

@@ -78,7 +78,8 @@ enum {
     PINMEM_WAIT_PUBLISHED = 1 << 4, /* named: wait for its creator to publish, or take its place */
     PINMEM_WRITABLE = 1 << 5,       /* pinmem_open: map it for writing too */
     PINMEM_OTHER_OWNER = 1 << 6,    /* pinmem_open, pinmem_remove: use the `owner` field */
-    PINMEM_BACKGROUND = 1 << 7      /* return at once, and register on a thread of the library's */
+    PINMEM_BACKGROUND = 1 << 7,     /* return at once, and register on a thread of the library's */
+    PINMEM_TENTATIVE = 1 << 8       /* the caller can do without, so a refusal is not counted */
 };
 
 typedef struct pinmem_acquire_options {

@@ -63,6 +63,23 @@ static PyObject* client_open(Client* self, PyObject* args) {
     return granted(code, slice);
 }
 
+static void end_charge(PyObject* capsule) {
+    pinmem_charged* charge = PyCapsule_GetPointer(capsule, NULL);
+    CLEAN_UP_WITHOUT_GIL(pinmem_uncharge(charge));
+}
+
+/* The charge ends with the object that this returns. */
+static PyObject* client_charge(Client* self, PyObject* args) {
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "n", &size)) return NULL;
+    pinmem_charged* charge = NULL;
+    int code;
+    WITHOUT_GIL(code = pinmem_charge(self->client, size, NULL, &charge));
+    PyObject* capsule = failed(code) ? NULL : PyCapsule_New(charge, NULL, end_charge);
+    if (capsule == NULL) CLEAN_UP_WITHOUT_GIL(pinmem_uncharge(charge));
+    return capsule;
+}
+
 static PyObject* client_remove(Client* self, PyObject* args) {
     pinmem_remove_options options = {.struct_size = sizeof options};
     const char* name;
@@ -161,6 +178,7 @@ static PyObject* client_stats(Client* self, PyObject* Py_UNUSED(args)) {
 static PyMethodDef methods[] = {
     {"acquire", (PyCFunction)client_acquire, METH_VARARGS, NULL},
     {"open", (PyCFunction)client_open, METH_VARARGS, NULL},
+    {"charge", (PyCFunction)client_charge, METH_VARARGS, NULL},
     {"remove", (PyCFunction)client_remove, METH_VARARGS, NULL},
     {"remove_matching", (PyCFunction)client_remove_matching, METH_VARARGS, NULL},
     {"list", (PyCFunction)client_list, METH_NOARGS, NULL},

@@ -12,6 +12,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pinmem/charge.h>
 #include <pinmem/heap.h>
 #include <pinmem/named.h>
 #include <pinmem/slice.h>

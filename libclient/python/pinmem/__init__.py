@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._arrays import empty, numpy_allocator, pin, zeros
+from ._charge import Charge, charge
 from ._errors import (
     AccessError,
     CreatorGoneError,
@@ -34,6 +35,7 @@ __version__: str = _native.version()
 
 __all__ = [
     "AccessError",
+    "Charge",
     "CreatorGoneError",
     "Error",
     "ExistsError",
@@ -54,6 +56,7 @@ __all__ = [
     "WorkspaceStats",
     "acquire",
     "cached",
+    "charge",
     "configure",
     "empty",
     "list",

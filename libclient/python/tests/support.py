@@ -73,7 +73,7 @@ class Daemon:
         # Not pytest's tmp_path, which can be too long for a socket's address.
         self._folder = tempfile.TemporaryDirectory(prefix="pinmem-")
         folder = Path(self._folder.name)
-        self.socket = str(folder / "socket")
+        self.socket = str(folder / "run/socket")
         self._log = folder / "log"
         self._command = [BUILD / "daemon/pinmemd", "--socket", self.socket]
         self._environment = {

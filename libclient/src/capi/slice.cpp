@@ -33,9 +33,9 @@ Status check_naming(const pinmem_acquire_options& options) {
 }
 
 Status check_acquire_options(const pinmem_acquire_options& options) {
-    if (Status status =
-            check_flags("pinmem_acquire", options.flags,
-                        PINMEM_STRICT | PINMEM_DONTFORK | PINMEM_BACKGROUND | kNamedFlags);
+    if (Status status = check_flags(
+            "pinmem_acquire", options.flags,
+            PINMEM_STRICT | PINMEM_DONTFORK | PINMEM_BACKGROUND | PINMEM_TENTATIVE | kNamedFlags);
         !status) {
         return status;
     }

@@ -60,6 +60,7 @@ protocol::Acquire message_for(size_t bytes, const pinmem_acquire_options& option
     } else if (node < 0) {
         message.flags &= ~protocol::kStrict;  // no node is nearer than another
     }
+    message.tentative = (options.flags & PINMEM_TENTATIVE) != 0;
     if (options.name != nullptr) message.name = options.name;
     if (options.mode != 0) message.mode = options.mode;
     return message;
