@@ -42,6 +42,8 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"churn", "acquire and release without a pause", std::max(largest, kGiB), race_churn},
         {"overlap", "the pin in the background", kGiB, measure_overlap},
         {"busy", "a hand-out while the refill is busy", 2 * kGiB, measure_busy},
+        {"neighbour", "a hand-out beside a user that churns", 512 * kMiB, measure_neighbour},
+        {"waiters", "a hand-out past thousands of waiters", 512 * kMiB, measure_waiters},
         {"scale", "many clients and leases", 2 * scale_pool(setup), measure_scale},
         {"kill", "the refund after kill -9", 2 * kGiB, measure_kill},
         {"fill", "filling a new pool", fill_pool(setup), measure_fill},

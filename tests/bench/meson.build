@@ -21,6 +21,7 @@ bench_dep = declare_dependency(
 executable(
   'pinmem-bench',
   files(
+    'fairness_sections.cpp',
     'file_section.cpp',
     'floor.cpp',
     'hugepages.cpp',

@@ -26,9 +26,10 @@ struct PoolOptions {
     uint64_t page_size = 2 * kMiB;
     unsigned workers = 0;  // 0: the daemon's default
     bool wait_until_filled = true;
+    std::string more;  // of the configuration
 };
 
-// A private daemon with one hugetlb pool and no quotas, and a connection to it.
+// A private daemon with one hugetlb pool, and a connection to it.
 struct Service {
     explicit Service(const PoolOptions& pool);
 
@@ -53,6 +54,10 @@ uint64_t scale_pool(const Setup& setup);
 void measure_busy(const Run& run);
 void measure_scale(const Run& run);
 void measure_kill(const Run& run);
+
+// fairness_sections.cpp
+void measure_neighbour(const Run& run);
+void measure_waiters(const Run& run);
 
 // overlap_section.cpp
 void measure_overlap(const Run& run);

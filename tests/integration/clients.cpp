@@ -75,10 +75,9 @@ void Slice::release() {
     must(status_of(pinmem_release(slice_.release())));
 }
 
-Client::Client(const Daemon& daemon) : client_(nullptr, pinmem_disconnect) {
-    const std::string path = daemon.socket();
+Client::Client(const std::string& socket) : client_(nullptr, pinmem_disconnect) {
     const pinmem_connect_options options{.struct_size = sizeof(options),
-                                         .socket_path = path.c_str(),
+                                         .socket_path = socket.c_str(),
                                          .reconnect_ms = kPatience.count()};
     pinmem_client* client = nullptr;
     must(status_of(pinmem_connect(&options, &client)));

@@ -58,7 +58,8 @@ struct Name {
 // Options need no struct_size.
 class Client {
 public:
-    explicit Client(const Daemon& daemon);
+    explicit Client(const std::string& socket);
+    explicit Client(const Daemon& daemon) : Client(daemon.socket()) {}
 
     pinmem_client* get() const { return client_.get(); }
     void disconnect() { client_.reset(); }

@@ -14,13 +14,16 @@ subdir('admin')
 daemon_test = executable(
   'daemon_test',
   files(
+    'charge_test.cpp',
     'fault_test.cpp',
     'hostile_test.cpp',
+    'isolation_test.cpp',
     'lease_test.cpp',
     'named_test.cpp',
     'pool_test.cpp',
     'quota_test.cpp',
     'restart_test.cpp',
+    'tenant_test.cpp',
     'waiting_test.cpp',
   ),
   dependencies: [support_dep, clients_dep],

@@ -1,7 +1,9 @@
 // The soak: many clients acquire, check, hold and release slices while they are killed at random.
 //
 // The kills come in rounds. After each, every client is killed and the daemon is measured at rest.
-// The first round warms it up; what it has after the last must be no more than it had then.
+// Clients come through the main socket and two tenants', of which one has a guarantee and one a
+// small quota, so that it is paced. The first round warms it up; what it has after the last must be
+// no more than it had then.
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -52,8 +54,8 @@ void expect_and_set(const Slice& slice, uint64_t expected, uint64_t next) {
 
 class Worker {
 public:
-    Worker(const Daemon& daemon, Tally& tally, const Settings& settings, uint64_t seed)
-        : client_(daemon), tally_(tally), random_(seed), mean_hold_us_(2000 * settings.clients) {
+    Worker(const std::string& socket, Tally& tally, const Settings& settings, uint64_t seed)
+        : client_(socket), tally_(tally), random_(seed), mean_hold_us_(2000 * settings.clients) {
         ++tally_.connected;
     }
 
@@ -78,7 +80,13 @@ private:
         if (!slice) return;
         const uint64_t mark = random_() | 1U;
         expect_and_set(*slice, 0, mark);
+        pinmem_charged* charge = nullptr;
+        const int refused = random_() % 4 == 0 ? pinmem_charge(client_.get(), 1 + random_() % kMiB,
+                                                               nullptr, &charge)
+                                               : 0;
+        if (refused != 0 && refused != -EDQUOT) give_up(pinmem_last_error());
         hold();
+        pinmem_uncharge(charge);
         expect_and_set(*slice, mark, mark);
         slice->release();
     }
@@ -108,7 +116,9 @@ public:
     // The pool is a little smaller than the clients want, so that some always wait.
     explicit Soak(const Settings& settings)
         : settings_(settings),
-          daemon_({.config = pool_toml(concat(std::max<uint64_t>(settings.clients * 2, 32), 'M')),
+          daemon_({.config = pool_toml(concat(std::max<uint64_t>(settings.clients * 2, 32), 'M')) +
+                             "[tenant.sure]\nquota = '100%'\nguarantee = "
+                             "'25%'\n[tenant.small]\nquota = '16M'\n",
                    .bus = &bus_}),
           random_(settings.seed) {}
 
@@ -128,6 +138,7 @@ public:
             give_up("the daemon's memory grew");
         }
         const uint64_t capacity = daemon_.stats().capacity;
+        must(bus_.call("SetGuarantee", {"tenant", "sure", uint64_t{0}}));
         use_the_rest(daemon_, capacity);
         say(concat("all ", format_size(capacity), " are ready and zero; fds and memory are flat"));
     }
@@ -145,7 +156,10 @@ private:
         return std::make_unique<Child>([this, seed = random_()](Link&) {
             ::close_range(STDERR_FILENO + 1, ~0U, 0);
             try {
-                Worker(daemon_, tally_, settings_, seed).run();
+                const std::array sockets = {daemon_.socket(), daemon_.socket(),
+                                            daemon_.tenant_socket("sure"),
+                                            daemon_.tenant_socket("small")};
+                Worker(sockets.at(seed % sockets.size()), tally_, settings_, seed).run();
             } catch (const std::exception&) {
                 if (tally_.faults++ == 0) throw;  // the first says it all
             }
@@ -183,7 +197,17 @@ private:
     AtRest measure_at_rest(size_t most_fds) const {
         const pid_t pid = daemon_.pid();
         daemon_.wait_until_idle();
-        if (daemon_.stats().user_used != 0) give_up("a dead client is still charged");
+        const auto refunded = [&] {
+            return std::ranges::all_of(bus_.list("ListQuotas"),
+                                       [](const BusValue& account) {
+                                           return account["UsedBytes"].number +
+                                                      account["ChargedBytes"].number +
+                                                      account["DebtBytes"].number ==
+                                                  0;
+                                       }) &&
+                   bus_.list("ListGuarantees").at(0)["UsedBytes"].number == 0;
+        };
+        if (!wait_until(refunded)) give_up("a dead client is still charged");
         std::string kept;
         const auto settled = [&] {
             const size_t clients = bus_.list("ListClients").size();

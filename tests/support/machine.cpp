@@ -1,6 +1,7 @@
 #include "tests/support/machine.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
@@ -20,6 +21,13 @@ bool held_exclusively = false;
 
 bool is_root() {
     return ::geteuid() == 0;
+}
+
+bool is_admin() {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> sets{};
+    return is_root() && ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+           (sets[0].effective & 1U << CAP_SYS_ADMIN) != 0;
 }
 
 bool can_grow_hugepages(uint64_t page_size) {

@@ -12,6 +12,8 @@ namespace pinmem::test {
 inline constexpr uint64_t kHugePage = 2 * kMiB;
 
 bool is_root();
+// Root as pinmemd's administrator is, which it may not be in a container.
+bool is_admin();
 bool can_grow_hugepages(uint64_t page_size = kHugePage);
 bool has_io_uring();
 

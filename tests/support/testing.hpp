@@ -9,6 +9,7 @@
     if (!(condition)) GTEST_SKIP() << (reason)
 
 #define SKIP_UNLESS_ROOT() SKIP_UNLESS(::pinmem::test::is_root(), "needs root")
+#define SKIP_UNLESS_ADMIN() SKIP_UNLESS(::pinmem::test::is_admin(), "needs root with CAP_SYS_ADMIN")
 #define SKIP_UNLESS_HUGEPAGES() \
     SKIP_UNLESS(::pinmem::test::can_grow_hugepages(), "may not grow the kernel's hugepage pool")
 #define SKIP_UNLESS_IO_URING() SKIP_UNLESS(::pinmem::test::has_io_uring(), "io_uring is forbidden")

@@ -1,59 +1,11 @@
 // The rules of daemon/core, one at a time: stocking, the queue, placement and quotas.
-#include <gtest/gtest.h>
-
-#include "tests/support/books_driver.hpp"
+#include "tests/unit/books_fixture.hpp"
 
 namespace pinmem::test {
 namespace {
 
 using config::AccountKind;
 using core::Milliseconds;
-using Sizes = std::vector<uint64_t>;
-
-class Books : public testing::Test, protected BooksDriver {
-protected:
-    void fill(uint64_t bytes, int node = 0, uint64_t unit = 2 * kMiB) {
-        add_pool(bytes, node, unit);
-        run();
-    }
-
-    uint64_t ask(uint32_t pid, uint64_t bytes, int timeout_ms = 0, core::Placement placement = {}) {
-        core::Request asked = request(owner(pid, pid), bytes);
-        if (timeout_ms > 0) asked.deadline = now + Milliseconds(timeout_ms);
-        asked.placement = placement;
-        books.submit(std::move(asked));
-        return last_request;
-    }
-
-    // Throws unless there is exactly one.
-    static core::Outcome only(std::vector<core::Outcome> outcomes) {
-        if (outcomes.size() != 1) throw std::runtime_error(concat(outcomes.size(), " outcomes"));
-        return std::move(outcomes[0]);
-    }
-
-    static int code(const core::Outcome& outcome) {
-        return outcome.refusal ? outcome.refusal->error.code : 0;
-    }
-
-    core::Outcome get(uint32_t pid, uint64_t bytes, core::Placement placement = {}) {
-        ask(pid, bytes, 0, placement);
-        return only(run());
-    }
-
-    Sizes by_pool(const core::Outcome& outcome) {
-        Sizes sizes(pools.all().size());
-        for (const auto& piece : books.leases().find(outcome.lease)->pieces) {
-            sizes[piece.pool] += piece.bytes / kMiB;
-        }
-        return sizes;
-    }
-
-    void limit(AccountKind kind, const std::string& key, uint64_t bytes) {
-        accounts.set_rule({kind, key, key, {bytes}});
-    }
-
-    const core::Pool& pool(core::PoolId id = 0) { return pools[id]; }
-};
 
 TEST(Ladder, FullExtentGrowsWithThePools) {
     const auto full = [](uint64_t total) {

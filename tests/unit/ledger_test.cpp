@@ -14,8 +14,8 @@ namespace {
 
 using test::must;
 
-std::string golden() {
-    return must(read_file(concat(std::getenv("PINMEM_TEST_GOLDEN"), "/ledger-v1")));
+std::string golden(std::string_view name = "ledger-v1") {
+    return must(read_file(concat(std::getenv("PINMEM_TEST_GOLDEN"), "/", name)));
 }
 
 template <typename Record>
@@ -53,18 +53,24 @@ TEST_F(LedgerFile, IsWrittenAsTheGoldenOne) {
     put(journal_, 4, extent(104, true));
     journal_.erase({ExtentRecord::kKind, 3});
     put(journal_, 7,
-        LeaseRecord{{{42, 99, 1000, 100, {100, 44}, "/job", "train", "user"}},
+        LeaseRecord{{{42, 99, 1000, 100, {100, 44}, "/job", "train", "user", "web"}},
                     {{"weights", 0640, true, 60'000, true, true, 5, "meta"}},
                     {{2, 6 * kMiB}},
                     5 * kMiB,
                     3,
-                    true});
+                    true,
+                    {{77, 43}}});
+    put(journal_, 5, ExtentRecord{"", 0, Backing::kShmem, Backing::kShmem, 2 * kMiB, 0, 1, 105});
+    put(journal_, 8,
+        LeaseRecord{.pieces = {{5, 0}}, .requested = kGiB, .is_charge = true, .range = "1:2:0:3"});
     put(journal_, 0,
         OverridesRecord{{{config::AccountKind::kCgroup, "/job", "/job", 250'000, true}},
                         {{"2M-node1", kGiB}},
-                        false});
+                        false,
+                        {{config::AccountKind::kTenant, "web", "web", kGiB, false}},
+                        {{"web", true}}});
     ASSERT_TRUE(journal_.commit());
-    EXPECT_EQ(written(), golden());
+    EXPECT_EQ(written(), golden("ledger-v1-tenants"));
 }
 
 TEST(GoldenLedger, OpensWhole) {
@@ -97,6 +103,19 @@ TEST(GoldenLedger, OpensWhole) {
     EXPECT_FALSE(ledger.overrides.cuda_enabled);
 }
 
+TEST(GoldenLedger, OpensWholeWithTenantsGuaranteesAndCharges) {
+    const Snapshot ledger = must(parse_ledger(golden("ledger-v1-tenants")));
+    const LeaseRecord& named = ledger.leases.at(7);
+    EXPECT_EQ(
+        std::tie(named.owner.at(0).tenant, named.holdings.at(0).holder, named.holdings.at(0).pid),
+        std::tuple("web", 77, 43U));
+    const LeaseRecord& charge = ledger.leases.at(8);
+    EXPECT_EQ(std::tie(charge.is_charge, charge.requested, charge.range),
+              std::tuple(true, kGiB, "1:2:0:3"));
+    EXPECT_EQ(ledger.overrides.guarantees.at(0).value, kGiB);
+    EXPECT_TRUE(ledger.overrides.tenants.at(0).host_names);
+}
+
 TEST(GoldenLedger, EveryFlippedBitAndEveryCutIsNoticed) {
     const std::string good = golden();
     for (size_t bit = 0; bit < 8 * good.size(); ++bit) {
@@ -125,7 +144,8 @@ TEST_F(LedgerFile, RecordsMayBeShorterOrLongerThanThisVersionsOwn) {
     protocol::Writer{boot_only}(std::string("boot"));
     journal_.put({HeadRecord::kKind, 0}, boot_only);
     std::string longer;
-    protocol::Writer{longer}(uint32_t{0}, uint32_t{0}, false, std::string("a later field"));
+    protocol::Writer{longer}(uint32_t{0}, uint32_t{0}, false, uint32_t{0}, uint32_t{0},
+                             std::string("a later field"));
     journal_.put({OverridesRecord::kKind, 0}, longer);
     ASSERT_TRUE(journal_.commit());
     ASSERT_TRUE(journal_.rewrite());
