@@ -148,6 +148,16 @@ def figure_table(results: Entry) -> str:
     return table("What | Measured", "lr", (row(*figure) for figure in FIGURES))
 
 
+def footprint_table(results: Entry) -> str:
+    found = {entry["name"]: entry["value"] for entry in results["targets"] + results["figures"]}
+    ours, theirs = "heap held / live, ", "mimalloc held / live, "
+    patterns = [name.removeprefix(theirs) for name in found if name.startswith(theirs)]
+    if not patterns:
+        raise ValueError("this run has no footprints of the heap; publish a full run")
+    rows = ([each, f"{found[ours + each]:.2f}", f"{found[theirs + each]:.2f}"] for each in patterns)
+    return table("Bytes held for each live byte | Heap | mimalloc", "lrr", rows)
+
+
 def draw_chart(results: Entry) -> str:
     def dot(timing: Entry) -> chart.Dot:
         median, pinned = timing["resident_us"]["median"], timing["pinned_us"]
@@ -170,6 +180,7 @@ BLOCKS: dict[str, Callable[[Entry], str]] = {
     "chart": lambda _: "![Median time to get memory, by method and size](performance.svg)",
     "race": race_table,
     "figures": figure_table,
+    "footprint": footprint_table,
 }
 
 

@@ -7,18 +7,22 @@
 // of the rounds is reported.
 #include <dlfcn.h>
 #include <pinmem/pinmem.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/size.hpp"
+#include "tests/bench/heap/footprint.hpp"
 #include "tests/bench/heap/workloads.hpp"
 #include "tests/bench/outside.hpp"
+#include "tests/support/process.hpp"
 #include "tools/pinmemctl/bench/samples.hpp"
 
 namespace pinmem::bench {
@@ -31,6 +35,7 @@ void check(bool ok) {
 // Both allocators are reached through one such function, and then one indirect call.
 void* (*mi_malloc)(size_t) = nullptr;
 void (*mi_free)(void*) = nullptr;
+void (*mi_collect)(bool force) = nullptr;
 
 bool load_mimalloc() {
     void* library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
@@ -38,8 +43,12 @@ bool load_mimalloc() {
     if (library == nullptr) return false;
     mi_malloc = reinterpret_cast<decltype(mi_malloc)>(dlsym(library, "mi_malloc"));
     mi_free = reinterpret_cast<decltype(mi_free)>(dlsym(library, "mi_free"));
-    return mi_malloc != nullptr && mi_free != nullptr;
+    mi_collect = reinterpret_cast<decltype(mi_collect)>(dlsym(library, "mi_collect"));
+    return mi_malloc != nullptr && mi_free != nullptr && mi_collect != nullptr;
 }
+
+constexpr Allocator kMimalloc{nullptr, [](void*, size_t n) { return mi_malloc(n); },
+                              [](void*, void* block) { mi_free(block); }};
 
 Allocator allocator_of(pinmem_heap* heap) {
     return {heap,
@@ -49,6 +58,12 @@ Allocator allocator_of(pinmem_heap* heap) {
             [](void* state, void* block) {
                 pinmem_heap_free(static_cast<pinmem_heap*>(state), block);
             }};
+}
+
+pinmem_heap_stats stats_of(pinmem_heap* heap) {
+    pinmem_heap_stats stats{.struct_size = sizeof stats};
+    check(pinmem_heap_get_stats(heap, &stats) == 0);
+    return stats;
 }
 
 double median(std::vector<double> values) {
@@ -110,8 +125,7 @@ void compare_with_mimalloc(pinmem_client* client, bool quick) {
     pinmem_heap* heap = nullptr;
     check(pinmem_heap_create(client, nullptr, &heap) == 0);
     const Allocator ours = allocator_of(heap);
-    const Allocator theirs{nullptr, [](void*, size_t n) { return mi_malloc(n); },
-                           [](void*, void* block) { mi_free(block); }};
+    const Allocator theirs = kMimalloc;
     const Plan plan{.rounds = quick ? 7 : 21, .steps = size_t{1} << (quick ? 16 : 19)};
 
     compare(Workload::kOneThread, "one thread", ours, theirs, plan);
@@ -126,11 +140,55 @@ void compare_with_mimalloc(pinmem_client* client, bool quick) {
     } else {
         std::puts("skipped the cases with two threads: there is one core");
     }
-    pinmem_heap_stats stats{.struct_size = sizeof stats};
-    check(pinmem_heap_get_stats(heap, &stats) == 0);
+    const pinmem_heap_stats stats = stats_of(heap);
     report_figure("heap, most held", static_cast<double>(stats.peak_bytes) / kMiB, "MiB");
     report_figure("heap, daemon calls", static_cast<double>(stats.daemon_calls), "calls");
     pinmem_heap_destroy(heap);
+}
+
+// Resident pages that no file backs, once mimalloc has given back what it can.
+uint64_t resident_after_collect() {
+    mi_collect(true);
+    uint64_t size = 0;
+    uint64_t resident = 0;
+    uint64_t shared = 0;
+    std::ifstream("/proc/self/statm") >> size >> resident >> shared;
+    return (resident - shared) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+}
+
+// Each run has a new heap, and for mimalloc a new process, so that none finds what another left.
+void compare_footprints(pinmem_client* client, const Pattern& pattern, bool quick) {
+    const unsigned scale = quick ? 2 : 1;
+    std::vector<double> ours;
+    std::vector<double> theirs;
+    std::vector<double> calls;
+    for (unsigned seed = 1; seed <= (quick ? 1 : 5); ++seed) {
+        test::Child child([&](test::Link& parent) {
+            const uint64_t before = resident_after_collect();
+            parent.send(std::to_string(held_over_live(pattern, kMimalloc, seed, scale, [&] {
+                return excess_over(resident_after_collect(), before);
+            })));
+        });
+        theirs.push_back(std::stod(child.receive()));
+        child.wait();
+
+        pinmem_heap* heap = nullptr;
+        check(pinmem_heap_create(client, nullptr, &heap) == 0);
+        ours.push_back(held_over_live(pattern, allocator_of(heap), seed, scale, [&] {
+            calls.push_back(static_cast<double>(stats_of(heap).daemon_calls));
+            check(pinmem_heap_trim(heap) == 0);
+            return stats_of(heap).held_bytes;
+        }));
+        pinmem_heap_destroy(heap);
+    }
+    const std::string name = std::string("held / live, ") + pattern.name;
+    if (pattern.has_target) {
+        report_target("heap " + name, median(ours), "<=", 1.5);
+    } else {
+        report_figure("heap " + name, median(ours), "x");
+    }
+    report_figure("mimalloc " + name, median(theirs), "x");
+    report_figure(std::string("heap, daemon calls, ") + pattern.name, median(calls), "calls");
 }
 
 pinmem_stats daemon_stats(pinmem_client* client) {
@@ -178,6 +236,7 @@ int run(bool quick) {
     check(pinmem_connect(nullptr, &client) == 0);
     cycle_large_workspace(client, quick);
     if (load_mimalloc()) {
+        for (const Pattern& each : footprint_patterns()) compare_footprints(client, each, quick);
         compare_with_mimalloc(client, quick);
     } else {
         std::puts("skipped the heap: mimalloc is not installed (libmimalloc-dev)");

@@ -1,7 +1,7 @@
 executable(
   'heap-bench',
-  files('main.cpp', 'workloads.cpp'),
+  files('footprint.cpp', 'main.cpp', 'workloads.cpp'),
   include_directories: root_inc,
-  dependencies: [race_dep, threads_dep, dl_dep],
+  dependencies: [harness_dep, race_dep, threads_dep, dl_dep],
   build_by_default: false,
 )
