@@ -20,6 +20,7 @@ libpinmem_sources = files(
   'src/alloc/fence/fence.cpp',
   'src/alloc/heap/allocation.cpp',
   'src/alloc/heap/cache_set.cpp',
+  'src/alloc/heap/daemon_calls.cpp',
   'src/alloc/heap/deferred.cpp',
   'src/alloc/heap/heap.cpp',
   'src/alloc/heap/page_store.cpp',

@@ -110,6 +110,10 @@ per-thread cache. Above 128 bytes, rounding wastes less than 12.5% and less than
 its block intact. A double or foreign free frees nothing: it sets the last
 error, counts in _bad_frees_ and calls _on_bad_free_.
 
+A slice goes back only whole, so blocks of unlike sizes get separate slices, and
+a large block gets its own. Threads wait for the daemon side by side, each with
+its own deadline.
+
 Caches are bounded, and are given back before a quota error is reported.
 *pinmem_heap_trim*() releases every slice that holds no block.
 *pinmem_heap_destroy*() waits for fences and releases everything.
@@ -167,6 +171,10 @@ Besides those of *pinmem_acquire*(), such as *EDQUOT* and *ENOSPC*:
 
 *EDEADLK*
 	A ring's own producer tried to reset it.
+
+*EINTR*
+	The client's _interrupted_ callback ended a wait for the daemon, for a batch
+	or for the fences that an allocation needs.
 
 *EMSGSIZE*
 	A field is smaller than that.

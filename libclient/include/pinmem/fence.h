@@ -16,8 +16,7 @@ extern "C" {
 typedef struct pinmem_fence pinmem_fence;
 
 /* Returns 0 once the work is complete, -EAGAIN until then, or another negative errno if it failed.
- * Called on any thread, perhaps on several at once, with no lock of the library held, unless
- * from within a pinmem_interrupt_fn. */
+ * Called on any thread, perhaps on several at once, with no lock of the library held. */
 typedef int (*pinmem_fence_fn)(void* user);
 
 /* Give either `event` or `query`. */

@@ -24,7 +24,7 @@ typedef struct pinmem_heap_options {
     uint32_t alignment;          /* of every block: a power of two; default 16 */
     uint64_t initial_bytes;      /* acquired at once, and kept until a trim */
     uint64_t max_bytes;          /* the most to hold; default: what the quotas allow */
-    uint64_t slice_bytes;        /* the step to grow by; default: 2 to 64 MiB, with the heap */
+    uint64_t slice_bytes;        /* the step to grow by; default: 2 to 64 MiB, as needed */
     uint64_t cache_bytes;        /* unused slices to keep; default 256 MiB; 1 keeps none */
     uint64_t thread_cache_bytes; /* freed blocks that a thread keeps; default 16 MiB */
     /* Placement, registration and timeout of the heap's slices; copied. It takes no name. */

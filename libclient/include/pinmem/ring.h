@@ -3,6 +3,7 @@
  * A batch goes round: begin, fill, commit; next, read, recycle. Any number of threads may produce
  * and consume, and batches arrive in the order in which they were begun. All memory is acquired
  * when the ring is made. A timeout of 0 does not wait, and one that runs out gives -ETIMEDOUT.
+ * The client's `interrupted` callback can end a wait with -EINTR.
  * In a forked child every call but destroy fails with -EPERM. */
 #ifndef PINMEM_RING_H
 #define PINMEM_RING_H

@@ -47,7 +47,7 @@ typedef int (*pinmem_unpin_fn)(void* user, void* base, size_t bytes, void* handl
 
 /* Called on a waiting thread, after a signal and about every 50 ms. Non-zero ends the wait with
  * -EINTR. It may call the library, but not use a workspace or a ring that is waiting. If a heap
- * is waiting, its lock is held: see "Clients" in the API reference. */
+ * is waiting, there are further limits: see "Clients" in the API reference. */
 typedef int (*pinmem_interrupt_fn)(void* user);
 
 typedef struct pinmem_connect_options {

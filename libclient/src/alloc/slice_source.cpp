@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "libclient/src/alloc/heap/daemon_calls.hpp"
 #include "libclient/src/alloc/heap/presence.hpp"
 
 namespace pinmem::heap {
@@ -68,13 +69,13 @@ uintptr_t OwnedSlice::place(uintptr_t from, size_t bytes, size_t alignment) cons
     return 0;
 }
 
-Result<SlicePtr> SliceSource::acquire(size_t bytes, uint32_t timeout_ms) {
+Result<SlicePtr> SliceSource::request(size_t bytes, uint32_t timeout_ms, bool may_queue) {
     pinmem_acquire_options options = options_;
     options.registration = registration_;
     options.timeout_ms = timeout_ms;
 
     ++totals_.calls;
-    auto acquired = client::acquire(*client_, bytes, options);
+    auto acquired = client::acquire(*client_, bytes, options, may_queue);
     if (!acquired) return acquired.error();
     SlicePtr slice;
     try {
@@ -87,11 +88,12 @@ Result<SlicePtr> SliceSource::acquire(size_t bytes, uint32_t timeout_ms) {
     return slice;
 }
 
-Result<SlicePtr> SliceSource::acquire_or_reclaim(size_t bytes) {
-    auto slice = acquire(bytes, 0);
-    if (slice || !is_shortage(slice.error().code) || LockedCall::on_this_thread()) return slice;
-    if (reclaim_from_heaps(nullptr) || may_wait()) return acquire(bytes, options_.timeout_ms);
-    return slice;
+Result<SlicePtr> SliceSource::acquire_or_reclaim(size_t bytes, const client::Deadline& deadline) {
+    auto slice = acquire(bytes);
+    if (slice || !is_shortage(slice.error().code)) return slice;
+    const bool reclaimed = reclaim_from_heaps(nullptr);
+    if (may_wait() && !DaemonCalls::inside_one()) return acquire_waiting(bytes, deadline.left_ms());
+    return reclaimed ? acquire(bytes) : std::move(slice);
 }
 
 Error refuse_across_seams(size_t bytes) {

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "common/size.hpp"
+#include "libclient/src/alloc/interrupts.hpp"
+#include "libclient/src/session/deadline.hpp"
 #include "libclient/src/slice/slice.hpp"
 
 namespace pinmem::heap {
@@ -74,10 +76,19 @@ public:
     SliceSource(pinmem_client* client, const pinmem_acquire_options& options)
         : client_(client), options_(options), registration_(options.registration) {}
 
-    Result<SlicePtr> acquire(size_t bytes, uint32_t timeout_ms);
+    // A shortage is refused at once. The options' timeout applies to a daemon that is absent.
+    Result<SlicePtr> acquire(size_t bytes) { return request(bytes, options_.timeout_ms, false); }
+    Result<SlicePtr> acquire_waiting(size_t bytes, uint32_t timeout_ms) {
+        return request(bytes, timeout_ms, true);
+    }
     // Has the process's heaps give back their caches before it waits or fails.
-    Result<SlicePtr> acquire_or_reclaim(size_t bytes);
+    Result<SlicePtr> acquire_or_reclaim(size_t bytes, const client::Deadline& deadline);
 
+    // One for each call of the API, however many slices that call asks for.
+    client::Deadline deadline() const { return client::Deadline(options_.timeout_ms); }
+    Interrupts interrupts() const { return Interrupts(client_->session); }
+
+    bool requires_registration() const { return registration_ == PINMEM_REGISTER_REQUIRE; }
     void require_registration() { registration_ = PINMEM_REGISTER_REQUIRE; }
     bool may_wait() const { return options_.timeout_ms != 0; }
     bool inherited() const { return generation_ != client::fork_generation(); }
@@ -86,6 +97,7 @@ public:
 
 private:
     friend class OwnedSlice;
+    Result<SlicePtr> request(size_t bytes, uint32_t timeout_ms, bool may_queue);
 
     client::ClientRef client_;
     const pinmem_acquire_options options_;
@@ -97,6 +109,11 @@ private:
 // Whether giving memory back could cure a failed acquire.
 inline bool is_shortage(int code) {
     return code == EDQUOT || code == ENOSPC || code == ENOMEM;
+}
+
+// Whether an acquire failed for want of a daemon. A timeout of the daemon's own has figures.
+inline bool is_unanswered(const Error& error) {
+    return error.code == ECONNREFUSED || (error.code == ETIMEDOUT && error.figures.requested == 0);
 }
 
 // The driver took a slice only in pieces, and none of them can hold the block.

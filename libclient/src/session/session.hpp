@@ -55,6 +55,7 @@ public:
     // misses this finds out by itself.
     void release(uint64_t lease);
 
+    bool interruptible() const { return interrupted_ != nullptr; }
     bool interrupted() const { return interrupted_ != nullptr && interrupted_(user_) != 0; }
 
 private:

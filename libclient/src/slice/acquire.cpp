@@ -84,7 +84,8 @@ void describe(pinmem_slice& slice, const protocol::Grant& grant) {
     }
 }
 
-Status fill(pinmem_slice& slice, size_t bytes, const pinmem_acquire_options& options) {
+Status fill(pinmem_slice& slice, size_t bytes, const pinmem_acquire_options& options,
+            bool may_queue) {
     if (bytes == 0 && options.name == nullptr) {
         slice.info = {.flags = PINMEM_SLICE_WRITABLE, .node = -1, .owner = ::geteuid()};
         return {};
@@ -93,6 +94,7 @@ Status fill(pinmem_slice& slice, size_t bytes, const pinmem_acquire_options& opt
     if (!node) return node.error();
     protocol::Acquire message = message_for(bytes, options, *node);
     Request request = grant_request(message, options.timeout_ms);
+    if (!may_queue) request.encode = [&](uint64_t id, uint32_t) { return encode(id, message); };
     Status status = receive_slice(slice, request, bytes);
     if (!request.unanswered || slice.client->fallback == PINMEM_FALLBACK_NONE) return status;
     if (options.name != nullptr) {
@@ -104,11 +106,12 @@ Status fill(pinmem_slice& slice, size_t bytes, const pinmem_acquire_options& opt
 }  // namespace
 
 Result<SliceHandle> acquire(pinmem_client& client, size_t bytes,
-                            const pinmem_acquire_options& options) {
+                            const pinmem_acquire_options& options, bool may_queue) {
     auto slice = std::make_unique<pinmem_slice>(&client);
     if (options.name != nullptr) slice->name = options.name;
     if (options.placement == PINMEM_PLACE_DEVICE) slice->device = options.target;
-    if (const Status status = fill(*slice, bytes, options); !status) return status.error();
+    if (const Status status = fill(*slice, bytes, options, may_queue); !status)
+        return status.error();
     return hand_over(std::move(slice), options.registration, options.flags);
 }
 

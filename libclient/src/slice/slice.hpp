@@ -54,8 +54,9 @@ namespace pinmem::client {
 // Its owner ends a slice with `release`. Just destroying it leaves it registered.
 using SliceHandle = std::unique_ptr<pinmem_slice>;
 
+// Without `may_queue` a shortage is refused at once, and the timeout is only for an absent daemon.
 Result<SliceHandle> acquire(pinmem_client& client, size_t bytes,
-                            const pinmem_acquire_options& options);
+                            const pinmem_acquire_options& options, bool may_queue = true);
 // The slice is gone also if that fails.
 Status release(SliceHandle slice);
 

@@ -10,7 +10,8 @@ using namespace pinmem::heap;
 
 class pinmem_heap::Allocation {
 public:
-    Allocation(pinmem_heap& heap, size_t bytes, size_t alignment) : heap_(heap), dirty_(bytes) {
+    Allocation(pinmem_heap& heap, size_t bytes, size_t alignment, bool growing)
+        : heap_(heap), dirty_(bytes) {
         const size_t last_byte = (bytes - 1) | (std::min(alignment, kPage) - 1);
         if (last_byte < kMaxSmall && alignment <= kPage) {
             size_ = class_of_last_byte(last_byte);
@@ -18,22 +19,29 @@ public:
         } else {
             size_ = {kLargeClass, round_up(bytes, kPage)};
             alignment_ = std::max(alignment, kPage);
+            // Or a block that grows bit by bit would be copied every 2 MiB.
+            if (growing) headroom_ = std::min<size_t>(bytes / 2, excess_over(kMaxStep, bytes));
         }
     }
 
     Status run() {
         if (cache_ != nullptr && (block_ = cache_->pop(size_)) != nullptr) return {};
-        if (attempt(Reach::kPreferred)) return {};
+        if (attempt()) return {};
         if (heap_.deferred_.pending_bytes() != 0) heap_.deferred_.collect_all();
 
         Status status = grow(Supply::Effort::kStep);
         const auto is_short = [&] { return is_shortage(status.code()); };
         if (is_short()) status = grow(Supply::Effort::kExact);
+        // Trading an unused slice for a smaller one is safe only while the pool has room: from a
+        // full one, a waiting client would take what the heap releases.
+        if (status.code() == ENOSPC) reach_ = Reach::kAnywhere;
         if (is_short()) status = reclaim_and_grow();
         if (is_short() && status.code() != ENOMEM && reclaim_from_heaps(&heap_)) {
             status = grow(Supply::Effort::kExact);
         }
-        if (LockedCall::on_this_thread()) return status;
+        reach_ = Reach::kAnywhere;
+        if (is_short() && attempt()) return {};
+        if (DaemonCalls::inside_one()) return status;
         if (is_short() && heap_.deferred_.pending_bytes() != 0) status = wait_for_fences();
         if (is_short() && heap_.supply_.source().may_wait()) status = wait_for_release();
         const size_t deferred = heap_.deferred_.bytes();
@@ -46,11 +54,11 @@ public:
     size_t dirty_bytes() const { return dirty_; }
 
 private:
-    bool attempt(Reach reach) {
+    bool attempt() {
         if (cache_ != nullptr) {
-            block_ = cache_->allocate(size_, reach);
+            block_ = cache_->allocate(size_, reach_);
         } else if (const auto [span, dirty] =
-                       heap_.pages_.take(kLargeClass, size_.bytes, alignment_, reach);
+                       heap_.pages_.take(kLargeClass, size_.bytes, alignment_, reach_);
                    span != nullptr) {
             block_ = Block{span->base, span->live.data()}.hand_out();
             dirty_ = std::min(dirty_, dirty);
@@ -63,13 +71,13 @@ private:
     }
 
     Status grow(Supply::Effort effort, uint32_t timeout_ms = 0) {
-        return heap_.supply_.grow({span_bytes(), alignment_, timeout_ms}, effort,
-                                  [this](Reach reach) { return attempt(reach); });
+        return heap_.supply_.grow({span_bytes(), alignment_, headroom_, timeout_ms}, effort,
+                                  [this] { return attempt(); });
     }
 
     bool scavenge() {
         heap_.caches_.drain_all();
-        if (attempt(Reach::kAnywhere)) return true;
+        if (attempt()) return true;
         return cache_ != nullptr && (block_ = heap_.caches_.steal(size_.index)) != nullptr;
     }
 
@@ -83,7 +91,9 @@ private:
     Status wait_for_fences() {
         Deferred& deferred = heap_.deferred_;
         client::Backoff backoff(client::Deadline(heap_.fence_wait_ms_));
+        Interrupts interrupts = heap_.supply_.source().interrupts();
         for (;;) {
+            if (Status status = interrupts.check("a fence"); !status) return status;
             const uint64_t collected = deferred.collected();
             const bool last_try = !backoff.pause() || deferred.pending_bytes() == 0;
             deferred.collect_all();
@@ -99,15 +109,20 @@ private:
         constexpr uint32_t kRoundMs = 50;
         const uint32_t timeout_ms = heap_.supply_.source().options().timeout_ms;
         const client::Deadline deadline(timeout_ms);
+        Interrupts interrupts = heap_.supply_.source().interrupts();
         for (bool first = true;; first = false) {
+            // A round can end just before the session would have asked.
+            if (Status status = interrupts.check("pinmemd"); !status) return status;
             const uint32_t left = deadline.left_ms();
             const bool last = left <= kRoundMs || heap_.deferred_.pending_bytes() == 0;
             Status status = grow(Supply::Effort::kWait, last ? left : kRoundMs);
             if (status.code() != ETIMEDOUT) return status;
             heap_.deferred_.collect_all();
             if (scavenge()) return {};
+            if ((first && last) || (is_unanswered(status.error()) && deadline.passed())) {
+                return status;
+            }
             if (!last) continue;
-            if (first) return status;
             return fail(ETIMEDOUT, status.error().figures, "the last round of a wait of ",
                         timeout_ms, " ms ", status.error().message);
         }
@@ -116,6 +131,8 @@ private:
     pinmem_heap& heap_;
     SizeClass size_{};
     size_t alignment_ = kPage;
+    size_t headroom_ = 0;
+    Reach reach_ = Reach::kPreferred;
     ThreadCache* cache_ = nullptr;  // for a small block
     void* block_ = nullptr;
     size_t dirty_;
@@ -125,7 +142,7 @@ Result<void*> pinmem_heap::allocate(Request request) {
     if (inherited()) return refuse_inherited_heap();
     if (const Status status = check_size(request.bytes); !status) return status.error();
     Allocation allocation(*this, std::max<size_t>(request.bytes, 1),
-                          std::max(request.alignment, alignment_));
+                          std::max(request.alignment, alignment_), request.growing);
     const Status status = allocation.run();
     supply_.release_surplus();
     if (!status) return status.error();

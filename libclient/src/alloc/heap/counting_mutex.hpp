@@ -7,8 +7,7 @@
 
 namespace pinmem::heap {
 
-template <typename Mutex>
-class Counting {
+class CountingMutex {
 public:
     void lock() {
         if (mutex_.try_lock()) return;
@@ -37,10 +36,8 @@ private:
 #endif
     }
 
-    Mutex mutex_;
+    std::mutex mutex_;
     std::atomic<uint64_t> waits_{0};
 };
-
-using CountingMutex = Counting<std::mutex>;
 
 }  // namespace pinmem::heap

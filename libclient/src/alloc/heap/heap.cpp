@@ -94,15 +94,17 @@ Result<void*> pinmem_heap::reallocate(uintptr_t address, size_t bytes) {
     const size_t paged = round_up(last_byte + 1, kPage);
     if (span->large()) {
         // A block that has shrunk to a sliver moves, rather than keep its own slice alive.
-        const Region& region = *span->run->region;
-        const bool sliver = last_byte < kMaxSmall || (region.dedicated && paged < region.bytes / 2);
+        const bool sliver =
+            last_byte < kMaxSmall || (paged < usable && paged < span->run->region->least_block);
         if (paged == usable || (!sliver && pages_.resize(*span, paged))) return block;
     } else if (last_byte < kMaxSmall && class_of_last_byte(last_byte).bytes == usable) {
         return block;
     }
 
     void* const cached = try_allocate(bytes);
-    Result<void*> moved = cached != nullptr ? cached : allocate({bytes, 1});
+    Result<void*> moved =
+        cached != nullptr ? cached
+                          : allocate({.bytes = bytes, .alignment = 1, .growing = bytes > usable});
     if (!moved) {
         if (bytes > usable) return moved;
         if (span->large()) pages_.resize(*span, paged);

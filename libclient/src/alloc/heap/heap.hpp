@@ -21,6 +21,7 @@ public:
         size_t bytes;
         size_t alignment;
         bool zeroed = false;
+        bool growing = false;  // it is likely to be reallocated to a larger size
     };
 
     // In a forked child only the slices go: the rest may have been caught halfway through a change.

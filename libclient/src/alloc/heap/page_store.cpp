@@ -79,6 +79,11 @@ size_t PageStore::large_bytes() {
     return large_bytes_;
 }
 
+BandUsage PageStore::usage(unsigned band) {
+    const std::lock_guard lock(mutex_);
+    return runs_.usage(band);
+}
+
 // Other threads keep the line cached, so it is written only when it changes.
 void PageStore::publish() {
     if (surplus_bytes() == runs_.surplus_bytes()) return;

@@ -49,6 +49,7 @@ public:
     size_t surplus_bytes() const { return surplus_bytes_.load(std::memory_order_relaxed); }
     size_t idle_bytes();
     size_t large_bytes();
+    BandUsage usage(unsigned band);
     uint64_t lock_waits() const { return mutex_.waits(); }
 
 private:

@@ -64,21 +64,7 @@ Directory& directory() {
     return *instance;
 }
 
-thread_local unsigned locked_calls = 0;
-
 }  // namespace
-
-LockedCall::LockedCall() {
-    ++locked_calls;
-}
-
-LockedCall::~LockedCall() {
-    --locked_calls;
-}
-
-bool LockedCall::on_this_thread() {
-    return locked_calls > 0;
-}
 
 void Presence::announce(pinmem_heap& heap) {
     anchor_ = std::make_shared<Anchor>();
@@ -106,7 +92,6 @@ ThreadCache& Presence::my_cache() const {
 }
 
 bool reclaim_from_heaps(const pinmem_heap* except) {
-    if (LockedCall::on_this_thread()) return false;
     std::vector<std::shared_ptr<Anchor>> anchors;
     {
         const std::lock_guard lock(directory().mutex);

@@ -27,22 +27,9 @@ private:
     std::shared_ptr<Anchor> anchor_;
 };
 
-// Marks a thread that calls the daemon with a heap's lock held. Whatever its `interrupted` callback
-// does meanwhile must not wait for other threads, since they may be waiting for that lock.
-class LockedCall {
-public:
-    LockedCall();
-    LockedCall(const LockedCall&) = delete;
-    LockedCall& operator=(const LockedCall&) = delete;
-    ~LockedCall();
-
-    static bool on_this_thread();
-};
-
 // Quotas count the whole process, so before anything of ours reports a shortage, every other heap
-// gives back what it caches. The caller holds no lock of any heap, or is inside a LockedCall, where
-// this does nothing. True if there was such a heap: even one with nothing left may have just given
-// it back for another thread.
+// gives back what it caches. The caller holds no lock of any heap. True if there was such a heap:
+// even one with nothing left may have just given it back for another thread.
 bool reclaim_from_heaps(const pinmem_heap* except);
 
 }  // namespace pinmem::heap

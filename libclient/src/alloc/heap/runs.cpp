@@ -6,6 +6,13 @@
 #include "libclient/src/alloc/heap/size_classes.hpp"
 
 namespace pinmem::heap {
+namespace {
+
+bool fits(const FreeRun& run, size_t bytes, size_t alignment) {
+    return round_up(run.start, alignment) + bytes <= run.start + run.bytes;
+}
+
+}  // namespace
 
 void Runs::add(Region& region) {
     stock_records();
@@ -34,7 +41,7 @@ bool Runs::add_seam(Region& region, uintptr_t address) {
     while (run->start + run->bytes <= address) run = run->next;
     if (run->start != address) {
         if (!run->free) {
-            close(region);
+            assign(region, kClosed);
             return false;
         }
         stock_records();
@@ -48,13 +55,27 @@ bool Runs::add_seam(Region& region, uintptr_t address) {
     return true;
 }
 
-void Runs::close(Region& region) {
-    if (region.closed) return;
+// A closed region stays closed.
+void Runs::assign(Region& region, unsigned serves) {
+    if (region.serves == serves || region.serves == kClosed) return;
     for (Run* run = region.first; run != nullptr; run = run->next) {
         if (!run->free) continue;
-        run->position = closed_.insert(index_of(*run).extract(run->position)).position;
+        run->position = indexes_[serves].insert(index_of(*run).extract(run->position)).position;
     }
-    region.closed = true;
+    if (region.serves < kBands) {
+        BandUsage& from = usage_[region.serves];
+        from = {from.slices - 1, from.held - region.bytes, from.used - region.used};
+    }
+    if (serves < kBands) {
+        BandUsage& to = usage_[serves];
+        to = {to.slices + 1, to.held + region.bytes, to.used + region.used};
+    }
+    region.serves = serves;
+}
+
+void Runs::set_used(Region& region, size_t bytes) {
+    if (region.serves < kBands) usage_[region.serves].used += bytes - region.used;
+    region.used = bytes;
 }
 
 Run* Runs::best_fit(const Index& index, size_t bytes, size_t alignment, Reach reach) {
@@ -62,24 +83,49 @@ Run* Runs::best_fit(const Index& index, size_t bytes, size_t alignment, Reach re
     constexpr int kTightTries = 16;
     int tries = 0;
     for (auto it = index.lower_bound({bytes}); it != index.end(); ++it) {
-        if (round_up(it->start, alignment) + bytes <= it->start + it->bytes) return it->run;
+        if (fits(*it, bytes, alignment)) return it->run;
         if (reach == Reach::kPreferred && ++tries == kTightTries) {
-            const auto roomy = index.lower_bound({bytes + alignment - kPage});
+            const auto roomy = index.lower_bound({padded_bytes(bytes, alignment)});
             return roomy != index.end() ? roomy->run : nullptr;
         }
     }
     return nullptr;
 }
 
-Runs::Taken Runs::take(size_t bytes, size_t alignment, Reach reach) {
-    Run* run = best_fit(general_, bytes, alignment, reach);
-    if (run == nullptr) {
-        run = best_fit(dedicated_, bytes, alignment, reach);
-        if (run == nullptr) return {};
-        if (reach == Reach::kPreferred && bytes < run->region->bytes / 2) return {};
+Run* Runs::best_unused(size_t bytes, size_t alignment) const {
+    const Index& index = indexes_[kUnused];
+    const auto found = std::find_if(index.lower_bound({bytes}), index.end(), [&](const auto& each) {
+        return padded_bytes(bytes, alignment) >= each.run->region->least_block &&
+               fits(each, bytes, alignment);
+    });
+    return found != index.end() ? found->run : nullptr;
+}
+
+// Of each index's best fit, the one that keeps the least alive.
+Run* Runs::in_smallest_region(size_t bytes, size_t alignment) const {
+    Run* best = nullptr;
+    for (unsigned serves = 0; serves < kClosed; ++serves) {
+        Run* run = best_fit(indexes_[serves], bytes, alignment, Reach::kAnywhere);
+        if (run == nullptr) continue;
+        if (best == nullptr || run->region->bytes < best->region->bytes) best = run;
     }
+    return best;
+}
+
+Runs::Taken Runs::take(size_t bytes, size_t alignment, Reach reach) {
+    unsigned serves = band_of(padded_bytes(bytes, alignment));
+    Run* run = best_fit(indexes_[serves], bytes, alignment, reach);
+    if (run == nullptr) run = best_fit(indexes_[kAnyBand], bytes, alignment, reach);
+    if (run == nullptr) run = best_unused(bytes, alignment);
+    if (run == nullptr && reach == Reach::kAnywhere) {
+        run = in_smallest_region(bytes, alignment);
+        serves = kAnyBand;
+    }
+    if (run == nullptr) return {};
     stock_records();
     unlist(*run);
+    Region& region = *run->region;
+    if (region.serves != kAnyBand) assign(region, region.mixed ? kAnyBand : serves);
     if (const size_t gap = round_up(run->start, alignment) - run->start; gap != 0) {
         Run& aligned = split(*run, gap);
         list(*run);
@@ -87,9 +133,8 @@ Runs::Taken Runs::take(size_t bytes, size_t alignment, Reach reach) {
     }
     if (run->bytes > bytes) list(split(*run, bytes));
 
-    Region& region = *run->region;
     if (region.used == 0) idle_of(region) -= region.bytes;
-    region.used += bytes;
+    set_used(region, region.used + bytes);
     const size_t dirty = std::min<size_t>(excess_over(region.zero_from, run->start), bytes);
     region.zero_from = std::max(region.zero_from, run->start + bytes);
     return {run, dirty};
@@ -101,23 +146,24 @@ bool Runs::resize(Run& run, size_t bytes) {
     if (bytes > before) {
         Run* next = run.next;
         if (next == nullptr || !next->free || next->after_seam) return false;
-        if (run.region->closed || before + next->bytes < bytes) return false;
+        if (run.region->serves == kClosed || before + next->bytes < bytes) return false;
         unlist(*next);
         absorb_next(run);
     }
     if (run.bytes > bytes) list_merged(split(run, bytes));
     Region& region = *run.region;
-    region.used = region.used - before + bytes;
+    set_used(region, region.used - before + bytes);
     region.zero_from = std::max(region.zero_from, run.start + bytes);
     return true;
 }
 
 void Runs::give_back(Run& run) {
     Region& region = *run.region;
-    region.used -= run.bytes;
+    set_used(region, region.used - run.bytes);
     if (region.used == 0) {
         idle_of(region) += region.bytes;
         region.idle_since = ++clock_;
+        assign(region, kUnused);
     }
     list_merged(run);
 }

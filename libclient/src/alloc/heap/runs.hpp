@@ -1,8 +1,8 @@
 // Runs of pages: best fit, with neighbours merged when they are freed. No locks, no system calls.
 //
 // A region is one slice. Runs never cross from one region to the next, nor a seam, where one of a
-// slice's registrations meets another. What is left of a region that was acquired for one very
-// large block is used last: a small block there would keep the whole slice alive.
+// slice's registrations meets another. A region serves the band of its first block (see bands.hpp)
+// until it is unused again, and each band has its own index of free runs.
 #pragma once
 
 #include <array>
@@ -12,20 +12,28 @@
 #include <set>
 #include <tuple>
 
+#include "libclient/src/alloc/heap/bands.hpp"
+
 struct pinmem_slice;
 
 namespace pinmem::heap {
 
 struct Run;
 
+// What a region serves: a band, or one of these.
+inline constexpr unsigned kAnyBand = kBands;
+inline constexpr unsigned kUnused = kBands + 1;
+inline constexpr unsigned kClosed = kBands + 2;  // nothing more is taken from it
+
 struct Region {
     const pinmem_slice* slice = nullptr;
     uintptr_t base = 0;
     size_t bytes = 0;
-    bool dedicated = false;
-    bool kept = false;  // does not count as surplus when it is unused
+    size_t least_block = 0;  // a smaller one is not worth keeping the region for
+    bool mixed = false;      // serves all bands at once
+    bool kept = false;       // does not count as surplus when it is unused
 
-    bool closed = false;  // nothing more is taken from it
+    unsigned serves = kUnused;
     size_t used = 0;
     uintptr_t zero_from = 0;  // no page from here on has been handed out
     uint64_t idle_since = 0;  // orders the regions that are unused
@@ -56,8 +64,8 @@ struct Run {
 };
 
 enum class Reach {
-    kPreferred,  // rather grow than tie a large slice to a small block
-    kAnywhere,
+    kPreferred,  // rather grow than tie a slice to a block of another size
+    kAnywhere,   // a region that takes such a block then serves any band, until it is unused
 };
 
 class Runs {
@@ -80,17 +88,18 @@ public:
 
     size_t idle_bytes() const { return idle_[0] + idle_[1]; }
     size_t surplus_bytes() const { return idle_[0]; }
+    BandUsage usage(unsigned band) const { return usage_[band]; }
 
 private:
     using Index = std::set<FreeRun>;
 
     static Run* best_fit(const Index& index, size_t bytes, size_t alignment, Reach reach);
-    Index& index_of(const Run& run) {
-        if (run.region->closed) return closed_;
-        return run.region->dedicated ? dedicated_ : general_;
-    }
+    Run* best_unused(size_t bytes, size_t alignment) const;
+    Run* in_smallest_region(size_t bytes, size_t alignment) const;
+    Index& index_of(const Run& run) { return indexes_[run.region->serves]; }
     size_t& idle_of(const Region& region) { return idle_[region.kept ? 1 : 0]; }
-    void close(Region& region);
+    void assign(Region& region, unsigned serves);
+    void set_used(Region& region, size_t bytes);
     void list(Run& run);
     void unlist(Run& run);
     void list_merged(Run& run);
@@ -100,9 +109,8 @@ private:
     Run& new_record();
     void retire(Run& run);
 
-    Index general_;
-    Index dedicated_;
-    Index closed_;
+    std::array<Index, kClosed + 1> indexes_;
+    std::array<BandUsage, kBands> usage_{};
     std::deque<Run> records_;
     Run* spare_records_ = nullptr;
     std::array<size_t, 2> idle_{};

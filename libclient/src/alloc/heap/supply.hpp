@@ -1,11 +1,7 @@
 // A heap's slices: when to acquire one and how large, and when to release it.
 //
-// One lock is held across calls to the daemon, so that two threads at the edge of a quota do not
-// fail each other, and a trim cannot miss a slice that is on its way out. Threads whose needs the
-// heap can already meet never take it. A wait for other clients is made without it.
-//
-// The lock is recursive, because an acquire calls the client's `interrupted` callback, and that may
-// use the heap: Python runs its signal handlers and its garbage collector there.
+// Its lock is dropped for every call to the daemon: see daemon_calls.hpp. Threads whose needs the
+// heap can already meet never take it.
 #pragma once
 
 #include <pinmem/heap.h>
@@ -13,6 +9,7 @@
 #include <functional>
 #include <list>
 
+#include "libclient/src/alloc/heap/daemon_calls.hpp"
 #include "libclient/src/alloc/heap/page_store.hpp"
 #include "libclient/src/alloc/slice_source.hpp"
 
@@ -23,6 +20,7 @@ public:
     struct Need {
         size_t bytes;
         size_t alignment;
+        size_t headroom;      // for kStep: what the block may yet grow by
         uint32_t timeout_ms;  // for kWait
     };
     enum class Effort {
@@ -41,12 +39,15 @@ public:
 
     Status acquire_initial(size_t bytes);
     // Adds slices until `attempt` succeeds.
-    Status grow(Need need, Effort effort, const std::function<bool(Reach)>& attempt);
+    Status grow(Need need, Effort effort, const std::function<bool()>& attempt);
 
     // Cheap unless there is something to do. The caller holds no other lock of the heap.
     void release_surplus() {
-        if (pages_.surplus_bytes() > cache_limit()) release(Release::kSurplus);
+        if (pages_.surplus_bytes() <= cache_limit()) return;
+        Lock lock(mutex_);
+        release_locked(Release::kSurplus, lock);
     }
+    // These two also wait for the slices that other threads are releasing.
     void release(Release which);
     // Releases all that is unused, unless `bytes` more would be over the maximum even then.
     void make_room(size_t bytes);
@@ -56,10 +57,10 @@ public:
     Status register_all(bool require);
 
     const SliceSource& source() const { return source_; }
-    uint64_t lock_waits() const { return mutex_.waits(); }
+    uint64_t lock_waits() const { return mutex_.waits() + calls_.waits(); }
 
 private:
-    using Mutex = Counting<std::recursive_mutex>;
+    using Lock = DaemonCalls::Lock;
 
     struct Holding {
         SlicePtr slice;
@@ -68,13 +69,15 @@ private:
 
     size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
     size_t room() const;
-    size_t step() const;
-    Result<SlicePtr> acquire_locked(size_t bytes);
-    Result<SlicePtr> acquire_waiting(size_t bytes, uint32_t timeout_ms,
-                                     std::unique_lock<Mutex>& lock);
-    Status adopt(SlicePtr slice, bool dedicated, bool kept);
+    Status add_slice(Need need, Effort effort, Lock& lock);
+    Result<SlicePtr> acquire(size_t bytes, Lock& lock);
+    Result<SlicePtr> acquire_waiting(size_t bytes, uint32_t timeout_ms, Lock& lock);
+    bool serves_all_bands(size_t asked, size_t got) const;
+    // `region` has the slice's policy, and the rest is filled in.
+    Status adopt(SlicePtr& slice, Region region);
     Status register_locked(bool require);
-    void release_locked(Release which);
+    void release_locked(Release which, Lock& lock);
+    void discard(SlicePtr slice, Lock& lock);
     Region* next_to_release(Release which);
     Error refuse_full(size_t bytes) const;
 
@@ -84,8 +87,11 @@ private:
     const uint64_t cache_bytes_;
     std::atomic<unsigned> waiters_{0};  // for them, nothing is cached
     SliceSource source_;
-    Mutex mutex_;
+    CountingMutex mutex_;
+    DaemonCalls calls_;
     std::list<Holding> holdings_;
+    uint64_t unanswered_calls_ = 0;
+    Error last_unanswered_;
 };
 
 }  // namespace pinmem::heap

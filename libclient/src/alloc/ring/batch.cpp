@@ -7,7 +7,8 @@
 using namespace pinmem;
 using namespace pinmem::heap;
 
-Status pinmem_batch::acquire(SliceSource& source, size_t alignment) {
+Status pinmem_batch::acquire(SliceSource& source, size_t alignment,
+                             const client::Deadline& deadline) {
     // Even a field that is always empty has an address of its own.
     const auto room = [](const Field& field) { return std::max<size_t>(field.capacity, 1); };
     uint64_t total = 0;
@@ -17,7 +18,7 @@ Status pinmem_batch::acquire(SliceSource& source, size_t alignment) {
         if (Status status = check_size(total); !status) return status;
     }
     slice.reset();
-    auto acquired = source.acquire_or_reclaim(total);
+    auto acquired = source.acquire_or_reclaim(total, deadline);
     if (!acquired) return acquired.error();
     slice = std::move(*acquired);
 

@@ -31,7 +31,8 @@ struct pinmem_batch {
     };
 
     // Takes a slice and lays the fields out in it, each within one registration.
-    pinmem::Status acquire(pinmem::heap::SliceSource& source, size_t alignment);
+    pinmem::Status acquire(pinmem::heap::SliceSource& source, size_t alignment,
+                           const pinmem::client::Deadline& deadline);
     void start_round(uint64_t number);
 
     std::vector<Field> fields;

@@ -9,12 +9,6 @@ using namespace pinmem;
 using namespace pinmem::heap;
 using client::Deadline;
 
-namespace {
-
-constexpr std::chrono::hours kLongSleep{1};
-
-}  // namespace
-
 // For a call that drops the lock: keeps destroy and reset waiting until the result is gone.
 auto pinmem_ring::visit(Lock& lock) {
     ++visitors_;
@@ -46,9 +40,10 @@ pinmem_ring::~pinmem_ring() {
 
 // The ring is new or closed, so no other thread looks at a batch that is lost.
 Status pinmem_ring::acquire_batches() {
+    const Deadline deadline = source_.deadline();
     for (pinmem_batch& batch : batches_) {
         if (batch.state != State::kLost) continue;
-        if (Status status = batch.acquire(source_, alignment_); !status) return status;
+        if (Status status = batch.acquire(source_, alignment_, deadline); !status) return status;
         batch.state = State::kFree;
     }
     return {};
@@ -129,6 +124,9 @@ Result<pinmem_batch*> pinmem_ring::begin(uint32_t timeout_ms) {
     client::Backoff backoff(deadline);
     Lock lock(mutex_);
     const auto visiting = visit(lock);
+    // Nobody would hear of it on the ring's own thread, which a close ends.
+    const bool own_thread = producer_id_ == std::this_thread::get_id();
+    Interrupts interrupts = own_thread ? Interrupts() : source_.interrupts();
     for (bool waited = false;; waited = true) {
         if (accepts_begins() && find(State::kFree) == nullptr) poll_fences(lock);
         if (!accepts_begins()) return refuse_ended();
@@ -143,7 +141,9 @@ Result<pinmem_batch*> pinmem_ring::begin(uint32_t timeout_ms) {
                                 " batches of the ring were in use for ", timeout_ms, " ms");
         }
         const bool polling = find(State::kFenced) != nullptr;
-        changed_.wait_until(lock, polling ? backoff.next_wake() : deadline.within(kLongSleep));
+        const auto wake = polling ? backoff.next_wake() : deadline.within(kLongSleep);
+        const Status status = interrupts.wait(changed_, lock, wake, "a free batch");
+        if (!status) return status.error();
     }
 }
 
@@ -217,6 +217,7 @@ Result<pinmem_batch*> pinmem_ring::next(uint32_t timeout_ms) {
     const Deadline deadline(timeout_ms);
     Lock lock(mutex_);
     const auto visiting = visit(lock);
+    Interrupts interrupts = source_.interrupts();
     for (bool waited = false;; waited = true) {
         if (closed_) return refuse_ended();
         if (order_.empty() && failure_) return *failure_;
@@ -227,7 +228,9 @@ Result<pinmem_batch*> pinmem_ring::next(uint32_t timeout_ms) {
             return pinmem::fail(ETIMEDOUT, "no batch of the ring was ready within ", timeout_ms,
                                 " ms");
         }
-        changed_.wait_until(lock, deadline.within(kLongSleep));
+        const auto wake = deadline.within(kLongSleep);
+        const Status status = interrupts.wait(changed_, lock, wake, "the next batch");
+        if (!status) return status.error();
     }
     pinmem_batch* batch = order_.front();
     batch->state = State::kReading;

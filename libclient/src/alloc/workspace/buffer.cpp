@@ -20,12 +20,10 @@ void* Buffer::bump(size_t bytes, size_t alignment) {
     return nullptr;
 }
 
-Status Buffer::add_slice(heap::SliceSource& source, size_t bytes, size_t most_usable,
-                         bool reclaim) {
-    auto slice = reclaim ? source.acquire_or_reclaim(bytes) : source.acquire(bytes, 0);
+Status Buffer::add_slice(Result<heap::SlicePtr> slice, size_t asked, size_t most_usable) {
     if (!slice) return slice.error();
     const size_t usable = std::min((*slice)->size(), most_usable);
-    pieces_.push_back({std::move(*slice), bytes, usable});
+    pieces_.push_back({std::move(*slice), asked, usable});
     return {};
 }
 
@@ -52,6 +50,17 @@ Result<void*> Buffer::allocate_from(pinmem_heap& heap, size_t bytes, size_t alig
     if (block) heap_blocks_.push_back(*block);
     at_.heap_blocks = heap_blocks_.size();
     return block;
+}
+
+Status Buffer::poll_fences(heap::Interrupts interrupts) const {
+    if (!interrupts.possible()) return {};
+    const auto round_ms = static_cast<uint32_t>(client::kInterruptPeriod.count());
+    for (const heap::FenceRef& fence : fences_) {
+        while (fence->wait(round_ms) == -EAGAIN) {
+            if (Status status = interrupts.check("a fence"); !status) return status;
+        }
+    }
+    return {};
 }
 
 pinmem_fence* Buffer::await_fences(pinmem_heap* heap) {

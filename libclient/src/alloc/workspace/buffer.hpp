@@ -24,7 +24,7 @@ public:
     bool in_first_slice() const { return at_.slice == 0; }
 
     // Appends a slice of which at most `most_usable` bytes may be used.
-    Status add_slice(heap::SliceSource& source, size_t bytes, size_t most_usable, bool reclaim);
+    Status add_slice(Result<heap::SlicePtr> slice, size_t asked, size_t most_usable);
     // Releases the slices beyond the position, and the one at it if that is empty and `all`.
     void drop_unused_slices(bool all);
     uint64_t capacity() const;
@@ -36,6 +36,8 @@ public:
     void rewind(Position to) { at_ = to; }
     void guard_with(pinmem_fence* fence) { fences_.emplace_back(fence); }
     bool guarded() const { return !fences_.empty(); }
+    // Does the waiting for `await_fences`, if the client can interrupt it.
+    Status poll_fences(heap::Interrupts interrupts) const;
     // Waits for the fences and frees the heap blocks beyond the position. If a fence has failed,
     // it returns that one, and the buffer stays guarded until it is abandoned.
     pinmem_fence* await_fences(pinmem_heap* heap);

@@ -24,10 +24,12 @@ Result<pinmem_workspace::Handle> pinmem_workspace::create(pinmem_client* client,
         if (!heap) return heap.error();
         made->own_heap_ = std::move(*heap);
     }
+    const client::Deadline deadline = made->source_.deadline();
     for (Buffer& each : made->buffers_) {
-        if (options.initial_bytes == 0) break;
-        const Status status =
-            each.add_slice(made->source_, options.initial_bytes, options.max_bytes, true);
+        const uint64_t size = options.initial_bytes;
+        if (size == 0) break;
+        const Status status = each.add_slice(made->source_.acquire_or_reclaim(size, deadline), size,
+                                             options.max_bytes);
         if (!status) return status.error();
     }
     return made;
@@ -70,6 +72,9 @@ void pinmem_workspace::leave(pinmem_fence* fence) {
 }
 
 Status pinmem_workspace::begin_cycle() {
+    if (buffer().guarded()) {
+        if (Status status = buffer().poll_fences(source_.interrupts()); !status) return status;
+    }
     if (pinmem_fence* failed = buffer().await_fences(spill_heap())) {
         Error failure = failed->failure();
         buffer().abandon(spill_heap(), failed);
@@ -90,14 +95,17 @@ void pinmem_workspace::end_cycle() {
 // If the learned size cannot be had, a smaller one must do: the loop has worked without it so far.
 Status pinmem_workspace::acquire_first_slice() {
     if (own_heap_) static_cast<void>(own_heap_->trim());
+    const client::Deadline deadline = source_.deadline();
     while (learner_.size() != 0) {
         const uint64_t size = learner_.size();
-        Status status = buffer().add_slice(source_, size, options_.max_bytes, true);
+        Status status = buffer().add_slice(source_.acquire_or_reclaim(size, deadline), size,
+                                           options_.max_bytes);
         if (status) {
             last_acquired_size_ = size;
             break;
         }
-        const bool for_room = is_shortage(status.code()) || status.code() == ETIMEDOUT;
+        const bool for_room = is_shortage(status.code()) ||
+                              (status.code() == ETIMEDOUT && !is_unanswered(status.error()));
         if (size == options_.initial_bytes || !for_room) return status;
         uint64_t smaller = options_.initial_bytes;
         for (const uint64_t worked : {peak_, last_acquired_size_}) {
@@ -111,6 +119,8 @@ Status pinmem_workspace::acquire_first_slice() {
 Result<void*> pinmem_workspace::allocate(size_t bytes, size_t alignment) {
     if (const Status status = check_size(bytes); !status) return status.error();
     if (buffer().guarded()) {
+        const Status status = buffer().poll_fences(source_.interrupts());
+        if (!status) return status.error();
         if (const pinmem_fence* failed = buffer().await_fences(spill_heap())) {
             return failed->failure();
         }
@@ -154,9 +164,10 @@ Result<void*> pinmem_workspace::grow(size_t bytes, size_t alignment) {
     const uint64_t room = options_.max_bytes - held;
     const uint64_t step = std::min(std::max(round_up(held / 4, 2 * kMiB), 2 * kMiB), room);
 
-    Status status = step > least ? buffer().add_slice(source_, step, room, false) : Status();
+    Status status = step > least ? buffer().add_slice(source_.acquire(step), step, room) : Status();
     if (step <= least || is_shortage(status.code())) {
-        status = buffer().add_slice(source_, least, room, true);
+        status =
+            buffer().add_slice(source_.acquire_or_reclaim(least, source_.deadline()), least, room);
     }
     if (!status) return status.error();
     if (void* block = buffer().bump(bytes, alignment)) return block;
