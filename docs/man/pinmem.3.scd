@@ -91,6 +91,12 @@ opens it if it exists. With *PINMEM_PERSIST* it outlives them.
 *pinmem_list*(), *pinmem_remove*(), *pinmem_remove_matching*()
 	List and remove names. Holders keep a removed slice.
 
+## Charges
+
+*pinmem_charge*(), *pinmem_uncharge*()
+	Count memory that the program pins by itself against its quotas in bytes, and
+	refund it. A charge ends with its process.
+
 ## Smaller allocations
 
 <pinmem/heap.h> has a malloc-like heap, <pinmem/workspace.h> scoped arenas, and

@@ -13,7 +13,7 @@ pinmem.toml - the configuration of pinmemd
 
 The files are TOML. Those in pinmem.d are read after the main file, in the byte
 order of their names. A later file's pool replaces, whole, an earlier one of the
-same page size and node. A later quota replaces an earlier one for the same
+same page size and node. A later quota or guarantee replaces an earlier one for the same
 account, and any other key replaces the same key.
 
 Check a change with *pinmemd --check-config*, and apply it with *pinmemctl reload*.
@@ -68,9 +68,35 @@ nothing, and no quota means no limit. A request must fit every quota that applie
 	and the cgroup need not exist yet. A shell pattern gives each cgroup that it
 	matches a quota of its own. No wildcard matches a slash.
 
+A quota in bytes also limits charges, which are for memory that a program pins
+by itself. A share does not.
+
+# GUARANTEES
+
+*[guarantee.user]*, *[guarantee.group]*, *[guarantee.cgroup]*
+	Bytes of the pools that stay available to one account, with keys and amounts
+	as for quotas. A pattern is one guarantee for all that it matches. Together
+	they must fit the pools.
+
+# [tenant.NAME]
+
+A socket, /run/pinmem.state/socket.tenants/NAME/socket, with an account and names
+of its own. Mount its directory in a container as /run/pinmem.
+
+*quota*
+	Required. It takes the place of the user's quota.
+
+*guarantee*
+	None by default.
+
+*host_names*
+	Whether it may open, for reading, those of the host's names that everybody
+	may read. The default is false: a container's root with CAP_DAC_OVERRIDE
+	could write to them.
+
 # [limits]
 
-What one user may hold besides bytes. Each may be "unlimited".
+What one user or tenant may hold besides bytes. Each may be "unlimited".
 
 *connections*, *waiting_requests*
 	The defaults are 4096.
@@ -81,6 +107,10 @@ What one user may hold besides bytes. Each may be "unlimited".
 
 *persistent*
 	A size or share for persistent slices. By default only the quotas limit them.
+
+*hold_up_ms*
+	For how long a user's waiting requests keep free bytes from later requests.
+	The default is 10000.
 
 # [daemon]
 

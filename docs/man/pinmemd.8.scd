@@ -70,8 +70,15 @@ with CUDA. Clients are served whatever becomes of it.
 /run/pinmem/socket
 	The socket. Anybody may connect, and the kernel says who they are.
 
-/run/pinmem/socket.ledger, socket.hugepages, socket.lock
+/run/pinmem/socket.hugepages, socket.lock, /run/pinmem.state/socket.ledger
 	What the next daemon needs to know. Do not edit or remove them.
+
+/run/pinmem.state/socket.tenants/
+	A directory for each tenant, with its socket.
+
+With another socket, the state directory is likewise the socket's directory with
+.state added. If pinmemd cannot make that, it warns, keeps the ledger beside the
+socket, and refuses tenants.
 
 # SEE ALSO
 

@@ -68,8 +68,7 @@ void race_past_waiters(const Run& run, const std::string& what, const std::strin
     });
     other.meet();
     // For as long as they may hold others up, those that wait for space leave nothing to hand out.
-    must(library_status(
-        pinmem_release(must(crowded.session.acquire(kAsked, {.timeout_ms = 20'000})))));
+    must(crowded.daemon.connect().acquire({.bytes = kAsked, .timeout_ms = 20'000}));
 
     HandOut alone("alone", empty.session);
     HandOut past("past", crowded.session);

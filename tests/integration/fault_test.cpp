@@ -294,7 +294,8 @@ TEST_F(Faults, DaemonAtItsRealFdLimitKeepsItsClientsAndRecovers) {
 
     RawClient late = must(RawClient::connect_without_hello(daemon_.socket()));
     late.send(protocol::Hello{});
-    EXPECT_EQ(error_of(client.acquire({.bytes = kHugePage, .name = "data"})), EMFILE);
+    // EMFILE would say that the client is out of fds.
+    EXPECT_EQ(error_of(client.acquire({.bytes = kHugePage, .name = "data"})), ENOMEM);
     EXPECT_TRUE(must(client.release(named)));
     EXPECT_EQ(capacity_fault(client.stats()), "");
 

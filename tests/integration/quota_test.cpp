@@ -55,6 +55,29 @@ TEST(ProcessQuota, HoldsAcrossTheConnectionsOfAProcess) {
     EXPECT_EQ(error_of(second.try_acquire(8 * kMiB)), 0);
 }
 
+TEST(Refusals, OfOneCallCountOnceHoweverOftenItAsks) {
+    const Bus bus;
+    const Daemon daemon({.config = with("[quota.default]\nprocess = '8M'").config, .bus = &bus});
+    const Client client(daemon);
+    const auto counts = [&] {
+        return std::pair(bus.property("QuotaRefusals").number, bus.property("Timeouts").number);
+    };
+    const Slice held = client.acquire(4 * kMiB);
+    for (const uint32_t timeout_ms : {0, 1}) {
+        const pinmem_acquire_options acquire{.struct_size = sizeof(acquire),
+                                             .timeout_ms = timeout_ms};
+        const pinmem_heap_options options{.struct_size = sizeof(options), .acquire = &acquire};
+        pinmem_heap* heap = nullptr;
+        ASSERT_EQ(pinmem_heap_create(client.get(), &options, &heap), 0);
+        EXPECT_EQ(pinmem_heap_alloc(heap, 6 * kMiB), nullptr);
+        EXPECT_NE(pinmem_heap_alloc(heap, 3 * kMiB), nullptr);
+        pinmem_heap_destroy(heap);
+        EXPECT_EQ(counts(), std::pair(uint64_t{1}, uint64_t{timeout_ms}));
+    }
+    EXPECT_EQ(error_of(client.try_acquire(6 * kMiB, {.flags = PINMEM_TENTATIVE})), EDQUOT);
+    EXPECT_EQ(counts().first, 1U);
+}
+
 TEST(ProcessQuota, IsNotResetByReconnecting) {
     const Daemon daemon(with("[quota.default]\nprocess = '8M'"));
     RawClient client = daemon.connect();

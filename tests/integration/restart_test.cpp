@@ -32,6 +32,17 @@ protected:
 INSTANTIATE_TEST_SUITE_P(After, Restart, testing::Bool(),
                          [](const auto& crash) { return crash.param ? "Crash" : "Stop"; });
 
+TEST_P(Restart, OnlyNamesThatWouldHaveLastedAreReportedLost) {
+    Slice ended = client_.acquire(kMiB, {.name = "ended"});
+    must(ended.publish());
+    must(client_.acquire(kMiB, {.flags = PINMEM_PERSIST, .name = "kept"}).publish());
+    go_down();
+    ended.release();
+    daemon_.start();
+    EXPECT_TRUE(daemon_.wait_for_log("named slices were lost"));
+    EXPECT_CONTAINS(daemon_.log(), " 1 named slices were lost");
+}
+
 TEST_P(Restart, RunningClientKeepsItsBytesStaysChargedAndGoesOn) {
     Slice slice = client_.acquire_filled(kSlice, 'a');
     go_down();

@@ -2,7 +2,7 @@
 // on its standard input, and answers each with one line: "ok ..." or "error ERRNO MESSAGE".
 //
 //   acquire SIZE[,OPTION...]  node=N, device=N, spread, strict, timeout=MS, name=NAME, persist
-//   open NAME, remove NAME
+//   open NAME[,owner=UID], remove NAME
 //   fill, zeroed, publish, nodes, release   act on the newest slice
 //   verify                    every slice holds its pattern
 //   stats                     what the daemon charges this process and its user
@@ -147,9 +147,17 @@ private:
         return keep(slice);
     }
 
-    Answer open(const std::string& name) {
+    Answer open(const std::string& request) {
+        constexpr std::string_view kOwner = ",owner=";
+        pinmem_open_options options{.struct_size = sizeof options};
+        const size_t end = request.find(kOwner);
+        if (end != std::string::npos) {
+            options.flags = PINMEM_OTHER_OWNER;
+            options.owner = std::stoul(request.substr(end + kOwner.size()));
+        }
         pinmem_slice* slice = nullptr;
-        if (const int code = pinmem_open(client_, name.c_str(), nullptr, &slice)) {
+        if (const int code =
+                pinmem_open(client_, request.substr(0, end).c_str(), &options, &slice)) {
             return outcome(code);
         }
         return keep(slice);

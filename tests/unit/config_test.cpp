@@ -130,8 +130,11 @@ TEST_F(ConfigFile, TheShippedOneLetsOneUserTakeItsGibibyte) {
         if (uncommented[at + 2] != ' ') uncommented.erase(at + 1, 1);
     }
     Config all = must(read(uncommented));
-    EXPECT_EQ(all.quotas.size(), 6U);
+    EXPECT_EQ(all.quotas.size(), 7U);
+    EXPECT_EQ(all.guarantees.size(), 2U);
     all.quotas = config.quotas;
+    all.guarantees.clear();
+    all.tenants.clear();
     EXPECT_EQ(to_toml(all), to_toml(config));
 }
 
@@ -141,7 +144,8 @@ TEST_F(ConfigFile, SlurmsDropInCoversJobsOfEitherNameAndNothingElse) {
     const Config config = must(read(kPool));
     const auto rules_for = [&](const std::string& name) {
         return std::ranges::count_if(config.quotas, [&](const config::QuotaRule& rule) {
-            return core::cgroup_match(rule.key, "/system.slice/gpu1_slurmstepd.scope/" + name).has_value();
+            return core::cgroup_match(rule.key, "/system.slice/gpu1_slurmstepd.scope/" + name)
+                .has_value();
         });
     };
     EXPECT_EQ(rules_for("job_7"), 1);
@@ -245,6 +249,12 @@ TEST_F(ConfigFile, ErrorsNameTheFileTheLineAndTheCause) {
         {kPool + "nodes = 0,1", "3", "a list like [0, 1]"},
         {kPool + "[quota]\nuser = '1G'", "4", "[quota.default]"},
         {kPool + "[quota.default]\ngroup = '1G'", "4", "process, user"},
+        {kPool + "[guarantee.user]\ndefault = '1M'", "4", "no default"},
+        {kPool + "[guarantee]\nuser = '1M'", "4", "[guarantee.user]"},
+        {kPool + "[guarantee.user]\nroot = '60%'\n1 = '512M'", "5", "would add up to 1.1 GiB"},
+        {kPool + "[tenant.web]\nguarantee = '1M'", "3", "has no quota"},
+        {kPool + "[tenant]\nquota = '1M'", "4", "[tenant.NAME]"},
+        {kPool + "[tenant.'../web']\nquota = '1M'", "4", "cannot name a tenant"},
         {kPool + "[limits]\nconnections = 0", "4", "from 1 up"},
         {kPool + "[daemon]\nworkers = -1", "4", "from 0 to 256"},
         {kPool + "\"\\u001b[2J\" = 1", "3", R"(\x1b[2J)"},
@@ -297,7 +307,14 @@ TEST_F(ConfigFile, WhatIsWrittenLoadsBackTheSame) {
         user = {root = "unlimited", 3999999999 = 0}
         group = {root = 12345}
         cgroup = {'/' = "1P", '/a\x2db "c"/é*' = "5%"}
+        [guarantee]
+        user = {root = "10%"}
+        cgroup = {'/a/*|/b' = "0.1G"}
+        [tenant]
+        "web.1" = {quota = "8M", guarantee = "1%", host_names = true}
+        db = {quota = "50%"}
         [limits]
+        hold_up_ms = 0
         connections = "unlimited"
         extents = "18446744073709551614"
         persistent = "10%"
@@ -315,10 +332,58 @@ TEST_F(ConfigFile, WhatIsWrittenLoadsBackTheSame) {
     EXPECT_EQ(second.pools, first.pools);
     EXPECT_EQ(second.quotas, first.quotas);
     EXPECT_EQ(second.limits, first.limits);
+    EXPECT_EQ(first.guarantees.size(), 3U);
+    EXPECT_EQ(second.guarantees, first.guarantees);
+    EXPECT_EQ(second.tenants, (std::vector<Tenant>{{"web.1", true}, {"db", false}}));
     EXPECT_EQ(second.event_loop, LoopKind::kIoUring);
     EXPECT_EQ(second.log_level, LogLevel::kWarning);
     EXPECT_EQ(second.workers, 3U);
     EXPECT_EQ(second.keep_free, first.keep_free);
+}
+
+TEST_F(ConfigFile, AnyNameThatACommandTakesIsWrittenSoThatItLoadsBack) {
+    const std::vector<std::string> parts = {"/",
+                                            "/sys/fs/cgroup",
+                                            ".",
+                                            "a",
+                                            "0",
+                                            "root",
+                                            "default",
+                                            " ",
+                                            "\"",
+                                            "\'",
+                                            "\\",
+                                            "\\x2d",
+                                            "*",
+                                            "[",
+                                            "|",
+                                            "#",
+                                            "=",
+                                            "{",
+                                            "é",
+                                            "\u00a0",
+                                            "\ufeff",
+                                            std::string(1100, '.'),
+                                            std::string(300, '[')};
+    std::mt19937 random(1);
+    const Config base = must(read(kPool));
+    unsigned taken = 0;
+    for (int round = 0; round < 1000; ++round) {
+        const std::string_view kind =
+            round % 4 == 0 ? kAccountKindNames.at(1 + random() % 4) : "cgroup";
+        std::string name = kind == "cgroup" ? "/" : "";
+        for (auto count = 1 + random() % 4; count > 0; --count)
+            name += parts[random() % parts.size()];
+        const auto rule = resolve_account(kind, name);
+        if (!rule) continue;
+        ++taken;
+        Config config = base;
+        config.quotas = {*rule};
+        if (kind == "tenant") config.tenants = {{name}};
+        const auto again = read(to_toml(config));
+        ASSERT_TRUE(again && again->quotas == config.quotas) << kind << " " << name;
+    }
+    EXPECT_GT(taken, 500U);
 }
 
 std::string times(size_t count, std::string_view text) {

@@ -67,6 +67,7 @@ static PyObject* version(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(args))
 
 static PyMethodDef functions[] = {
     {"version", version, METH_NOARGS, NULL},
+    {"call_again", call_again, METH_O, NULL},
     {"call_relaxed", call_relaxed, METH_O, NULL},
     {"make_numpy_handler", make_numpy_handler, METH_VARARGS, NULL},
     {"set_numpy_handler", set_numpy_handler, METH_O, NULL},

@@ -103,6 +103,7 @@ PyObject* memory_from_block(Arena* arena, void* block, Py_ssize_t size);
 PyObject* heap_allocate(PyObject* heap, size_t size);
 
 /* capture.cpp */
+PyObject* call_again(PyObject* module, PyObject* function);
 PyObject* call_relaxed(PyObject* module, PyObject* function);
 
 /* numpy_allocator.c */

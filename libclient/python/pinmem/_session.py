@@ -91,7 +91,7 @@ class Session:
             return request()
         except (QuotaError, NoSpaceError, OutOfMemoryError):
             self.trim()
-        return request()
+        return _native.call_again(request)
 
     def obtain(self, request: Callable[[], _native.Memory]) -> _native.Memory:
         memory = self.insist(request)

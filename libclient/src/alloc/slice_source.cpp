@@ -69,10 +69,12 @@ uintptr_t OwnedSlice::place(uintptr_t from, size_t bytes, size_t alignment) cons
     return 0;
 }
 
-Result<SlicePtr> SliceSource::request(size_t bytes, uint32_t timeout_ms, bool may_queue) {
+Result<SlicePtr> SliceSource::request(size_t bytes, uint32_t timeout_ms, bool may_queue,
+                                      bool tentative) {
     pinmem_acquire_options options = options_;
     options.registration = registration_;
     options.timeout_ms = timeout_ms;
+    if (tentative) options.flags |= PINMEM_TENTATIVE;
 
     ++totals_.calls;
     auto acquired = client::acquire(*client_, bytes, options, may_queue);
@@ -89,6 +91,7 @@ Result<SlicePtr> SliceSource::request(size_t bytes, uint32_t timeout_ms, bool ma
 }
 
 Result<SlicePtr> SliceSource::acquire_or_reclaim(size_t bytes, const client::Deadline& deadline) {
+    const client::OneCall call;
     auto slice = acquire(bytes);
     if (slice || !is_shortage(slice.error().code)) return slice;
     const bool reclaimed = reclaim_from_heaps(nullptr);

@@ -10,6 +10,7 @@
 #include "common/size.hpp"
 #include "libclient/src/alloc/interrupts.hpp"
 #include "libclient/src/session/deadline.hpp"
+#include "libclient/src/slice/one_call.hpp"
 #include "libclient/src/slice/slice.hpp"
 
 namespace pinmem::heap {
@@ -77,9 +78,12 @@ public:
         : client_(client), options_(options), registration_(options.registration) {}
 
     // A shortage is refused at once. The options' timeout applies to a daemon that is absent.
-    Result<SlicePtr> acquire(size_t bytes) { return request(bytes, options_.timeout_ms, false); }
+    // `ample`: the caller will ask for less if this is refused.
+    Result<SlicePtr> acquire(size_t bytes, bool ample = false) {
+        return request(bytes, options_.timeout_ms, false, ample || may_wait());
+    }
     Result<SlicePtr> acquire_waiting(size_t bytes, uint32_t timeout_ms) {
-        return request(bytes, timeout_ms, true);
+        return request(bytes, timeout_ms, true, false);
     }
     // Has the process's heaps give back their caches before it waits or fails.
     Result<SlicePtr> acquire_or_reclaim(size_t bytes, const client::Deadline& deadline);
@@ -97,7 +101,7 @@ public:
 
 private:
     friend class OwnedSlice;
-    Result<SlicePtr> request(size_t bytes, uint32_t timeout_ms, bool may_queue);
+    Result<SlicePtr> request(size_t bytes, uint32_t timeout_ms, bool may_queue, bool tentative);
 
     client::ClientRef client_;
     const pinmem_acquire_options options_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "libclient/src/slice/one_call.hpp"
 #include "libclient/src/slice/slice.hpp"
 
 namespace pinmem::client {
@@ -60,7 +61,7 @@ protocol::Acquire message_for(size_t bytes, const pinmem_acquire_options& option
     } else if (node < 0) {
         message.flags &= ~protocol::kStrict;  // no node is nearer than another
     }
-    message.tentative = (options.flags & PINMEM_TENTATIVE) != 0;
+    message.tentative = (options.flags & PINMEM_TENTATIVE) != 0 || OneCall::was_refused();
     if (options.name != nullptr) message.name = options.name;
     if (options.mode != 0) message.mode = options.mode;
     return message;
@@ -97,6 +98,8 @@ Status fill(pinmem_slice& slice, size_t bytes, const pinmem_acquire_options& opt
     Request request = grant_request(message, options.timeout_ms);
     if (!may_queue) request.encode = [&](uint64_t id, uint32_t) { return encode(id, message); };
     Status status = receive_slice(slice, request, bytes);
+    if (!status && status.error().figures.requested > 0 && !message.tentative)
+        OneCall::note_refusal();
     if (!request.unanswered || slice.client->fallback == PINMEM_FALLBACK_NONE) return status;
     if (options.name != nullptr) {
         return fail(status.error().code, "named slices have no fallback: ", status.error().message);

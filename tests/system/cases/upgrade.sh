@@ -45,6 +45,8 @@ case_from_the_release_loses_nothing() {
     wait_for property_is LeasedBytes $((BASH_REMATCH[1] + 8 * M))
     answer writer
     client open data verify
+    [[ ! -e /run/pinmem/socket.ledger && -e /run/pinmem.state/socket.ledger ]] ||
+        fail "the ledger has not left the directory that containers mount"
     property_is CapacityBytes $((256 * M))
     refused writer "acquire 64M" EDQUOT
     expect_failure EDQUOT setpriv --reuid=games pinmem-probe acquire 8M

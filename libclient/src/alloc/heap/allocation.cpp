@@ -29,6 +29,7 @@ public:
         if (attempt()) return {};
         if (heap_.deferred_.pending_bytes() != 0) heap_.deferred_.collect_all();
 
+        const client::OneCall call;
         Status status = grow(Supply::Effort::kStep);
         const auto is_short = [&] { return is_shortage(status.code()); };
         if (is_short()) status = grow(Supply::Effort::kExact);

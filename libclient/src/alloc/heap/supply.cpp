@@ -79,7 +79,7 @@ Status Supply::add_slice(Need need, Effort effort, Lock& lock) {
             bytes = std::max<size_t>(least, std::min(wanted, round_down(room(), kMinStep)));
         }
         auto acquired = effort == Effort::kWait ? acquire_waiting(bytes, need.timeout_ms, lock)
-                                                : acquire(bytes, lock);
+                                                : acquire(bytes, effort == Effort::kStep, lock);
         if (!acquired) return acquired.error();
 
         SlicePtr& slice = *acquired;
@@ -99,10 +99,10 @@ Status Supply::add_slice(Need need, Effort effort, Lock& lock) {
     }
 }
 
-Result<SlicePtr> Supply::acquire(size_t bytes, Lock& lock) {
+Result<SlicePtr> Supply::acquire(size_t bytes, bool ample, Lock& lock) {
     auto acquired = [&] {
         const DaemonCalls::Call call(calls_, lock, round_up(bytes, kMinStep));
-        return source_.acquire(bytes);
+        return source_.acquire(bytes, ample);
     }();
     if (!acquired && is_unanswered(acquired.error())) {
         last_unanswered_ = acquired.error();

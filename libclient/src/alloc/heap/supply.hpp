@@ -70,7 +70,7 @@ private:
     size_t cache_limit() const { return waiters_ != 0 ? 0 : cache_bytes_; }
     size_t room() const;
     Status add_slice(Need need, Effort effort, Lock& lock);
-    Result<SlicePtr> acquire(size_t bytes, Lock& lock);
+    Result<SlicePtr> acquire(size_t bytes, bool ample, Lock& lock);
     Result<SlicePtr> acquire_waiting(size_t bytes, uint32_t timeout_ms, Lock& lock);
     bool serves_all_bands(size_t asked, size_t got) const;
     // `region` has the slice's policy, and the rest is filled in.

@@ -94,6 +94,7 @@ void pinmem_workspace::end_cycle() {
 
 // If the learned size cannot be had, a smaller one must do: the loop has worked without it so far.
 Status pinmem_workspace::acquire_first_slice() {
+    const client::OneCall call;
     if (own_heap_) static_cast<void>(own_heap_->trim());
     const client::Deadline deadline = source_.deadline();
     while (learner_.size() != 0) {
@@ -164,7 +165,8 @@ Result<void*> pinmem_workspace::grow(size_t bytes, size_t alignment) {
     const uint64_t room = options_.max_bytes - held;
     const uint64_t step = std::min(std::max(round_up(held / 4, 2 * kMiB), 2 * kMiB), room);
 
-    Status status = step > least ? buffer().add_slice(source_.acquire(step), step, room) : Status();
+    Status status =
+        step > least ? buffer().add_slice(source_.acquire(step, true), step, room) : Status();
     if (step <= least || is_shortage(status.code())) {
         status =
             buffer().add_slice(source_.acquire_or_reclaim(least, source_.deadline()), least, room);
