@@ -35,8 +35,8 @@ with ms, s, m, h or d; a plain number is seconds.
 ## Looking
 
 *status*
-	The daemon, and each pool with its use and refill progress. This is the
-	default.
+	The daemon, each pool with its use and refill progress, and the guarantees
+	with any shortfall. This is the default.
 
 *top* [*--interval* _TIME_] [*--count* _N_]
 	A live view of the pools, the fullest accounts and the clients; q quits.
@@ -47,8 +47,25 @@ with ms, s, m, h or d; a plain number is seconds.
 	The default is every slice that is out. *names* lists the named slices that
 	you own or may read, with size, owner, mode, holders and age.
 
+	*clients* shows all that each process holds, and how much of it is in named
+	slices. LIMIT and ROOM are those of the account that would refuse it first,
+	which LIMITED-BY names. Clients and slices show their tenant, or else their
+	cgroup.
+
+	For a slice that is inherited, detached or unknown, *slices* says who maps it
+	now, from /proc/_PID_/maps. Only root sees other users' processes there.
+
 *quota*
 	Each account's limit, use, peak and refusals, and where its limit comes from.
+
+*guarantee*
+	Each guarantee with its use and shortfall, and any quota that can defeat it.
+
+*tenant*
+	The same as *tenant list*.
+
+*tenant list*
+	Each tenant's limit, guarantee, use, connections and socket.
 
 *pool*
 	The pools.
@@ -63,8 +80,11 @@ with ms, s, m, h or d; a plain number is seconds.
 
 *doctor*
 	Checks the bus, hugepages, the daemon's limits, io_uring, the fd store and the
-	socket, does a real hand-out, and on a GPU a copy there and back. Prints a
-	remedy for each warning and fault, and this node's lines for Slurm.
+	socket, does a real hand-out, and on a GPU a copy there and back. Warns of
+	clients that no quota keeps from taking the whole of the pools, of a guarantee
+	that is not met or that a quota can defeat, and of a ledger that containers
+	can read. Prints a remedy for each warning and fault, and this node's lines
+	for Slurm.
 
 *bench* [*--size* _SIZE_] [*--time* _TIME_] [*--churn*]
 	Times a hand-out beside mmap with mlock, transparent hugepages, your own
@@ -81,12 +101,36 @@ with ms, s, m, h or d; a plain number is seconds.
 
 *quota set* _KIND_ _NAME_ _SIZE_
 	Overrides the configuration until it is unset or the machine reboots. _KIND_
-	is process, user, group or cgroup. _NAME_ is a pid, a name or id, a cgroup
-	path or pattern, or default for processes and users. A limit below the
+	is process, user, group, cgroup or tenant. _NAME_ is a pid, a name or id, a
+	cgroup path or pattern, or default for processes and users. A limit below the
 	present use takes nothing away, and refuses new requests.
 
 *quota unset* _KIND_ _NAME_
 	Goes back to the configured quota.
+
+*guarantee set* _KIND_ _NAME_ _SIZE_
+	Keeps _SIZE_ available to one account, by refusing its unused part to
+	everybody else, until it is unset or the machine reboots. _KIND_ is user,
+	group, cgroup or tenant. Cgroup paths or patterns joined by | share one
+	guarantee. Guarantees that add up to more than the pools are refused. A new
+	one takes nothing from a running client: it is met as leases end. Quotas still
+	apply.
+
+*guarantee unset* _KIND_ _NAME_
+	Goes back to the configured guarantee, or to none.
+
+*tenant add* _NAME_ *--quota* _SIZE_ [*--guarantee* _SIZE_] [*--host-names*]
+	Makes a socket with an account and named slices of its own, and prints its
+	path and how to mount its directory in a container. With *--json* those are
+	"socket" and "directory". It fails if _NAME_ exists.
+
+	*--host-names* lets the tenant open, read-only and by explicit owner, those of
+	the host's names that everybody may read. A container's root that has
+	CAP_DAC_OVERRIDE can then write to them too.
+
+*tenant remove* _NAME_
+	Closes the tenant's socket, and drops its names and its guarantee. What is
+	still mapped stays with its holders.
 
 *pool resize* [_POOL_] _SIZE_
 	_POOL_ is a name such as 2M-node0, or a page size such as 2M for all of its
@@ -100,10 +144,13 @@ with ms, s, m, h or d; a plain number is seconds.
 	With off, the daemon lets go of the GPU, so that it can be reset. That lasts
 	until *cuda on* or a reboot.
 
-*revoke* _KIND_ _NAME_
+*revoke* [*--spare-shared*] _KIND_ _NAME_
 	Takes slices away. Their data is lost, and a holder that touches them gets
-	SIGBUS. _KIND_ is slice (by id), process, user, cgroup or cgroup-all. process
-	and cgroup spare published persistent slices.
+	SIGBUS. _KIND_ is slice (by id), process, user, tenant, cgroup or cgroup-all.
+	process and cgroup spare published persistent slices.
+
+	With *--spare-shared*, every published slice stays with whoever maps it. A
+	persistent one that _KIND_ covers loses its name.
 
 *reload*
 	Reads the configuration again. A bad file changes nothing.
@@ -179,6 +226,8 @@ with ms, s, m, h or d; a plain number is seconds.
 
 ```
 pinmemctl quota set group video 48G
+pinmemctl guarantee set user alice 16G
+pinmemctl tenant add web --quota 8G --guarantee 2G
 pinmemctl load weights.bin --name model --mode 644
 pinmemctl rm 'fold-*' --keep fold-best
 pinmemctl list clients --json | jq 'max_by(.used_bytes)'

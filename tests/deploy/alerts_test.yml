@@ -99,6 +99,20 @@ tests:
               summary: user games on bad keeps hitting its quota
               description: Compare its use and its limit with pinmemctl quota.
 
+  - name: a shortfall that lasts, but not one that ending leases make up
+    interval: 1m
+    input_series:
+      - {series: 'pinmem_guarantee_shortfall_bytes{instance="bad"}', values: 8388608x5 2097152x9}
+      - {series: 'pinmem_guarantee_shortfall_bytes{instance="ok"}', values: 9x7 0 9x6}
+    alert_rule_test:
+      - alertname: PinmemGuaranteeShortfall
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Guarantees on bad lack 2MiB
+              description: pinmemctl guarantee shows whose, and pinmemctl list who holds the memory.
+
   - name: slow hand-outs
     interval: 1m
     input_series:

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 
 #include "common/files.hpp"
 #include "common/page_table_fixes.hpp"
@@ -118,8 +117,11 @@ Finding check_event_loop(const Json& summary) {
 
 Finding check_restart(const Json& summary) {
     if (!text_of(summary, "ledger_fault").empty()) {
+        const std::string directory = text_of(summary, "state_directory");
         return {kFault, "restart", text_of(summary, "ledger_fault"),
-                "make room, and let pinmemd write, beside " + text_of(summary, "socket_path")};
+                "make room, and let pinmemd write, " +
+                    (directory.empty() ? "beside " + text_of(summary, "socket_path")
+                                       : "in " + directory)};
     }
     const uint64_t limit = number(summary, "fd_store_limit");
     if (limit == 0) {
@@ -140,25 +142,12 @@ Finding check_restart(const Json& summary) {
             "while the bus is up"};
 }
 
-void check_quotas(const Json& accounts, Findings& findings) {
-    std::set<std::string> tiny_rules;
-    for (const Json& account : accounts) {
-        const uint64_t used = number(account, "used_bytes");
-        const uint64_t limit = number(account, "limit_bytes");
-        const std::string who = concat(text_of(account, "kind"), " ", text_of(account, "name"));
-        const std::string rule = concat(text_of(account, "kind"), " ", text_of(account, "rule"));
-        if (allows_no_page(limit) && tiny_rules.insert(rule).second) {
-            findings.push_back({kWarning, "quotas",
-                                concat("the limit of ", rule, " is ", format_size(limit),
-                                       ", which is less than a page and allows nothing"),
-                                "raise it to 2M or more (a plain number is bytes)"});
-        }
-        if (used <= limit) continue;
-        findings.push_back(
-            {kWarning, "quotas",
-             concat(who, " holds ", format_size(used), ", over its limit of ", format_size(limit)),
-             "its requests fail until it releases memory; or raise it with `pinmemctl quota set`"});
-    }
+Finding exposed_state(const Json& summary) {
+    return {kWarning, "state",
+            concat("the ledger is in the socket's directory, ", text_of(summary, "state_directory"),
+                   ", where a container's root can read it; tenants are refused"),
+            "give the unit RuntimeDirectory=pinmem pinmem.state, or put the socket in a directory "
+            "whose parent pinmemd may write; then restart pinmemd"};
 }
 
 }  // namespace
@@ -169,7 +158,7 @@ void check_daemon(Manager& manager, const Json& summary, Findings& findings) {
     check_limits(manager, summary, findings);
     findings.push_back(check_event_loop(summary));
     findings.push_back(check_restart(summary));
-    check_quotas(summary["quotas"], findings);
+    if (flag(summary, "state_exposed")) findings.push_back(exposed_state(summary));
 }
 
 }  // namespace pinmem::ctl

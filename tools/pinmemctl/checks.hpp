@@ -18,8 +18,9 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-// `summary` is the Manager's, with its pools and quotas.
+// `summary` is the Manager's, with its pools, quotas, clients and guarantees.
 void check_daemon(Manager& manager, const Json& summary, Findings& findings);
+void check_accounts(const Json& summary, Findings& findings);
 // What can be told of hugepages and io_uring without the daemon.
 void check_machine(Findings& findings);
 void check_hand_out(const Client& client, Findings& findings);

@@ -15,17 +15,21 @@ _pinmemctl_candidates() {
     case "$*" in
     list) printf '%s\n' slices names clients quotas pools ;;
     cuda) printf '%s\n' on off ;;
-    "quota set" | "quota unset") printf '%s\n' process user group cgroup ;;
-    revoke) printf '%s\n' slice process user cgroup cgroup-all ;;
+    "quota set" | "quota unset") printf '%s\n' process user group cgroup tenant ;;
+    "guarantee set" | "guarantee unset") printf '%s\n' user group cgroup tenant ;;
+    revoke) printf '%s\n' slice process user tenant cgroup cgroup-all ;;
     "quota "*"set user") echo default && compgen -u ;;
-    "quota "*"set group") compgen -g ;;
+    "quota "*"set group" | "guarantee "*"set group") compgen -g ;;
     "quota "*"set process") echo default && _pinmemctl_column "$program" 1 list clients ;;
-    "revoke user") compgen -u ;;
+    "revoke user" | "guarantee "*"set user") compgen -u ;;
+    "tenant remove" | "revoke tenant" | "quota "*"set tenant" | "guarantee "*"set tenant")
+        _pinmemctl_column "$program" 1 tenant list
+        ;;
     "revoke process") _pinmemctl_column "$program" 1 list clients ;;
     "revoke slice") _pinmemctl_column "$program" 1 list slices ;;
     "pool resize" | "pool reset") _pinmemctl_column "$program" 1 list pools ;;
     rm | "rm "*) "$program" --timeout 1s list names 2>/dev/null | sed -n '2,$s/  .*//p' ;;
-    "" | quota | pool)
+    "" | quota | guarantee | tenant | pool)
         "$program" "$@" --help | sed -n '/^Subcommands:/,/^$/s/^  \([a-z][a-z-]*\).*/\1/p'
         ;;
     esac
@@ -33,7 +37,8 @@ _pinmemctl_candidates() {
 
 _pinmemctl() {
     local program=$1 current=$2 previous=$3 word skip='' words=() candidates
-    local valued='^--(timeout|interval|count|name|mode|ttl|node|wait|keep|owner|output|size|time)$'
+    local valued='^--(timeout|interval|count|name|mode|ttl|node|wait|keep|owner|output|size|time'
+    valued+='|quota|guarantee)$'
     COMPREPLY=()
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ $word =~ $valued ]]; then

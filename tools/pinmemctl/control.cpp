@@ -31,11 +31,49 @@ Status set_quota(const Invocation& invocation) {
                           tiny ? ", which is less than a page and allows nothing." : "."));
 }
 
-Status unset_quota(const Invocation& invocation) {
+Status unset(const Invocation& invocation, const char* method, const char* what) {
     const std::string kind = invocation.text("KIND");
     const std::string name = invocation.text("NAME");
-    return command(invocation, "UnsetQuota", {kind, name}, {{"kind", kind}, {"name", name}},
-                   concat("The quota of ", kind, " ", name, " follows the configuration."));
+    return command(invocation, method, {kind, name}, {{"kind", kind}, {"name", name}},
+                   concat("The ", what, " of ", kind, " ", name, " follows the configuration."));
+}
+
+Status set_guarantee(const Invocation& invocation) {
+    const std::string kind = invocation.text("KIND");
+    const std::string name = invocation.text("NAME");
+    const std::string size = invocation.text("SIZE");
+    return command(invocation, "SetGuaranteeText", {kind, name, size},
+                   {{"kind", kind}, {"name", name}, {"guarantee", size}},
+                   concat("The guarantee of ", kind, " ", name, " is now ", size, "."));
+}
+
+Status add_tenant(const Invocation& invocation) {
+    const std::string name = invocation.text("NAME");
+    const std::string quota = invocation.text("--quota");
+    const std::string guarantee = invocation.text("--guarantee");
+    const bool host_names = invocation.has("--host-names");
+    const auto reply =
+        Manager(invocation.timeout).call("AddTenant", {name, quota, guarantee, host_names});
+    if (!reply) return reply.error();
+    const std::string socket = reply->at(0);
+    const std::string directory = socket.substr(0, socket.rfind('/'));
+    return invocation.report(
+        Json::object({{"socket", socket},
+                      {"directory", directory},
+                      {"name", name},
+                      {"limit", quota},
+                      {"guarantee", guarantee.empty() ? Json() : Json(guarantee)},
+                      {"host_names", host_names}}),
+        concat("Tenant ", printable(name), " has the socket ", printable(socket),
+               "\nMount its directory in the container, in place of the host's:\n  --volume ",
+               printable(directory), ":/run/pinmem:ro\n"));
+}
+
+Status remove_tenant(const Invocation& invocation) {
+    const std::string name = invocation.text("NAME");
+    return command(
+        invocation, "RemoveTenant", {name}, Json::object({{"removed", name}}),
+        concat("Removed tenant ", name, ". What is still mapped stays with its holders."));
 }
 
 Status change_pool(const Invocation& invocation, const char* method,
@@ -66,8 +104,9 @@ Status set_cuda(const Invocation& invocation) {
 }
 
 Status revoke(const Invocation& invocation) {
+    const char* const method = invocation.has("--spare-shared") ? "RevokeUnshared" : "Revoke";
     const auto reply = Manager(invocation.timeout)
-                           .call("Revoke", {invocation.text("KIND"), invocation.text("NAME")});
+                           .call(method, {invocation.text("KIND"), invocation.text("NAME")});
     if (!reply) return reply.error();
     const uint64_t slices = reply->at(0);
     const uint64_t bytes = reply->at(1);
@@ -87,9 +126,11 @@ Argument needed(const char* name, const char* help) {
 }  // namespace
 
 Commands control_commands() {
-    const Argument kind = needed("KIND", "process, user, group or cgroup");
+    const Argument kind = needed("KIND", "process, user, group, cgroup or tenant");
     const Argument name =
         needed("NAME", "A pid, a name or id, a cgroup path or pattern, or default");
+    const Argument holder_kind = needed("KIND", "user, group, cgroup or tenant");
+    const Argument holder = needed("NAME", "A name or id, or cgroup paths or patterns joined by |");
     const std::string pools =
         "POOL is a name (2M-node0), or a page size (2M) for all of its nodes together.\n"
         "Leave it out where there is only one page size.";
@@ -99,7 +140,34 @@ Commands control_commands() {
          set_quota,
          {kind, name, needed("SIZE", "Such as 16G, 25% (of all pools), 0 or unlimited")},
          "A limit below the present use takes nothing away: it refuses new requests."},
-        {"quota unset", "Go back to the configured quota", unset_quota, {kind, name}},
+        {"quota unset",
+         "Go back to the configured quota",
+         [](const Invocation& typed) { return unset(typed, "UnsetQuota", "quota"); },
+         {kind, name}},
+        {"guarantee set",
+         "Keep bytes available to one account, until it is unset or the machine reboots",
+         set_guarantee,
+         {holder_kind, holder, needed("SIZE", "Such as 16G or 25% (of all pools)")},
+         "It takes nothing from a running client: it is met as leases end, and until then\n"
+         "`pinmemctl guarantee` shows its shortfall. Quotas still apply."},
+        {"guarantee unset",
+         "Go back to the configured guarantee, or to none",
+         [](const Invocation& typed) { return unset(typed, "UnsetGuarantee", "guarantee"); },
+         {holder_kind, holder}},
+        {"tenant add",
+         "Make a socket with its own quota and names, for a container",
+         add_tenant,
+         {needed("NAME", "The tenant's name"),
+          needed("--quota", "The most that it may hold, such as 16G, 25% or unlimited"),
+          {"--guarantee", "Bytes that stay available to it"},
+          {"--host-names", "Let it open the host's names that everybody may read",
+           Argument::Type::kFlag}},
+         "With --host-names, a container's root that has CAP_DAC_OVERRIDE can also write to them."},
+        {"tenant remove",
+         "Close a tenant's socket, and drop its names and its guarantee",
+         remove_tenant,
+         {needed("NAME", "The tenant's name")},
+         "What is still mapped stays with its holders."},
         {"pool resize",
          "Grow or shrink a pool, without taking anything from a client",
          resize_pool,
@@ -114,8 +182,11 @@ Commands control_commands() {
         {"revoke",
          "Take slices away from their holders",
          revoke,
-         {needed("KIND", "slice, process, user, cgroup or cgroup-all"),
-          needed("NAME", "A slice's id, a pid, a user, or a cgroup path or pattern")},
+         {needed("KIND", "slice, process, user, tenant, cgroup or cgroup-all"),
+          needed("NAME", "A slice's id, a pid, a user, a tenant, or a cgroup path or pattern"),
+          {"--spare-shared",
+           "Leave published slices to whoever maps them; persistent ones lose their names",
+           Argument::Type::kFlag}},
          "The data is lost, and a holder that touches the memory gets SIGBUS.\n"
          "process and cgroup spare published persistent slices; the other kinds do not."},
         {"reload", "Read the configuration again; a bad file changes nothing", reload},

@@ -80,9 +80,10 @@ Status doctor(const Invocation& invocation) {
     std::string served;
 
     Manager manager(invocation.timeout);
-    if (const auto summary = manager.summary({"pools", "quotas"})) {
+    if (const auto summary = manager.summary({"pools", "quotas", "clients", "guarantees"})) {
         findings.push_back({kOk, "bus", "pinmemd " + text_of(*summary, "version") + " answers"});
         check_daemon(manager, *summary, findings);
+        check_accounts(*summary, findings);
         served = text_of(*summary, "socket_path");
         for (const Json& pool : (*summary)["pools"]) {
             pool_bytes += number(pool, "target_bytes");

@@ -6,6 +6,7 @@
 
 #include "tools/pinmemctl/library.hpp"
 #include "tools/pinmemctl/manager.hpp"
+#include "tools/pinmemctl/mappers.hpp"
 #include "tools/pinmemctl/table.hpp"
 #include "tools/pinmemctl/views.hpp"
 
@@ -63,13 +64,37 @@ std::string notable_quotas(const Json& accounts) {
     return quotas_view(shown);
 }
 
+Status show_slices(const Invocation& invocation) {
+    Manager manager(invocation.timeout);
+    auto slices = manager.list("ListSlices");
+    if (!slices) return slices.error();
+    add_mappers(manager, *slices);
+    return invocation.report(*slices, slices_view(*slices));
+}
+
+Status show_quotas(const Invocation& invocation) {
+    return show(invocation, "ListQuotas", notable_quotas);
+}
+
+Status show_pools(const Invocation& invocation) {
+    return show(invocation, "ListPools", pools_view);
+}
+
+Status show_guarantees(const Invocation& invocation) {
+    return show(invocation, "ListGuarantees", guarantees_view);
+}
+
+Status show_tenants(const Invocation& invocation) {
+    return show(invocation, "ListTenants", tenants_view);
+}
+
 Status list(const Invocation& invocation) {
     const std::string what = invocation.text("WHAT", "slices");
     if (what == "names") return show_names(invocation);
     if (what == "clients") return show(invocation, "ListClients", clients_view);
-    if (what == "pools") return show(invocation, "ListPools", pools_view);
-    if (what == "quotas") return show(invocation, "ListQuotas", notable_quotas);
-    return show(invocation, "ListSlices", slices_view);
+    if (what == "pools") return show_pools(invocation);
+    if (what == "quotas") return show_quotas(invocation);
+    return show_slices(invocation);
 }
 
 }  // namespace
@@ -83,10 +108,11 @@ Commands list_commands() {
            .help = "Default: slices",
            .choices = {"slices", "names", "clients", "quotas", "pools"}}},
          "`names` shows the named slices that you own or may read, and needs no bus."},
-        {"quota", "Show, set or unset quotas",
-         [](const Invocation& typed) { return show(typed, "ListQuotas", notable_quotas); }},
-        {"pool", "Show or resize pools",
-         [](const Invocation& typed) { return show(typed, "ListPools", pools_view); }},
+        {"quota", "Show, set or unset quotas", show_quotas},
+        {"guarantee", "Show, set or unset guarantees", show_guarantees},
+        {"tenant", "Show, add or remove tenants", show_tenants},
+        {"tenant list", "List the tenants (the default)", show_tenants},
+        {"pool", "Show or resize pools", show_pools},
     };
 }
 

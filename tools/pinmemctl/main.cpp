@@ -3,6 +3,7 @@
 #include <clocale>
 #include <cmath>
 #include <cstdio>
+#include <span>
 
 #include "common/amount.hpp"
 #include "tools/pinmemctl/command.hpp"
@@ -97,17 +98,41 @@ void add_common_options(CLI::App& app, Invocation& invocation) {
         ->type_name("TIME");
 }
 
-int report_failure(const Error& error, bool json) {
+// CLI11, the library and the daemon all repeat arguments in their errors, so long ones are cut
+// here, where every error passes.
+std::string with_arguments_cut(std::string_view error, std::span<char*> words) {
+    std::string message = printable(error);
+    for (const std::string_view word : words) {
+        // The value of --option=value is repeated without the option.
+        for (const std::string_view part : {word, word.substr(word.find('=') + 1)}) {
+            const std::string whole = printable(part);
+            const std::string quoted = quote(part);
+            const std::string cut = quoted.substr(1, quoted.size() - 2);
+            if (cut.size() >= whole.size()) continue;
+            for (size_t at = 0; (at = message.find(whole, at)) != std::string::npos;
+                 at += cut.size()) {
+                message.replace(at, whole.size(), cut);
+            }
+        }
+    }
+    return message;
+}
+
+int report_failure(const Error& error, std::span<char*> words, bool json) {
     const int status = error.code == kBadUsage || error.code == kUnreachable ? -error.code : 1;
     if (error.message.empty()) return status;
-    std::fputs(concat("pinmemctl: ", printable(error.message), "\n").c_str(), stderr);
-    if (json) std::puts(for_output({{"error", error.message}}).dump(2).c_str());
+    const std::string message = with_arguments_cut(error.message, words);
+    std::fputs(concat("pinmemctl: ", message, "\n").c_str(), stderr);
+    if (json) std::puts(for_output({{"error", message}}).dump(2).c_str());
     return status;
 }
 
 int run(int argc, char** argv) {
     const Commands commands = all_commands();
     Invocation invocation{.timeout = std::chrono::milliseconds(kDefaultTimeoutMs)};
+    const auto failed = [&](const Error& error) {
+        return report_failure(error, std::span(argv, argc), invocation.json);
+    };
     CLI::App app("Shows and controls pinmemd, the pinned-memory service.", "pinmemctl");
     app.set_version_flag("--version", "pinmemctl " PINMEM_VERSION);
     app.require_subcommand(0, 1);
@@ -129,7 +154,7 @@ int run(int argc, char** argv) {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
-        return report_failure(fail(kBadUsage, error.what(), " (see --help)"), invocation.json);
+        return failed(fail(kBadUsage, error.what(), " (see --help)"));
     }
 
     // The last one that was parsed is the deepest. With none it is the first, status.
@@ -143,10 +168,9 @@ int run(int argc, char** argv) {
     }
     try {
         const Status status = chosen->run(invocation);
-        return status ? 0 : report_failure(status.error(), invocation.json);
+        return status ? 0 : failed(status.error());
     } catch (const Json::exception& error) {
-        return report_failure(fail(EPROTO, "cannot read the daemon's answer: ", error.what()),
-                              invocation.json);
+        return failed(fail(EPROTO, "cannot read the daemon's answer: ", error.what()));
     }
 }
 

@@ -94,6 +94,10 @@ Error explain(const sd_bus_error& error, const char* method, std::chrono::millis
     if (sd_bus_error_has_names(&error, SD_BUS_ERROR_NO_REPLY, SD_BUS_ERROR_DISCONNECTED) != 0) {
         return fail(kUnreachable, "pinmemd or the bus went away during ", method, " (try again)");
     }
+    if (sd_bus_error_has_name(&error, SD_BUS_ERROR_UNKNOWN_METHOD) != 0) {
+        return fail(ENOSYS, "the running pinmemd is older than pinmemctl, and has no ", method,
+                    " (upgrade it, and run `systemctl restart pinmemd`)");
+    }
     if (sd_bus_error_has_name(&error, SD_BUS_ERROR_ACCESS_DENIED) != 0) {
         const std::string_view name = method;
         return name.starts_with("Get") || name.starts_with("List")
@@ -140,7 +144,7 @@ Result<Json> Manager::send(const Target& target, const char* method,
         const auto* text = std::get_if<std::string>(&parameter);
         code = text != nullptr ? sd_bus_message_append(raw, "s", text->c_str())
                                : sd_bus_message_append(raw, "b", std::get<bool>(parameter) ? 1 : 0);
-        if (code < 0) return fail(kBadUsage, '"', text != nullptr ? *text : "", "\" is not UTF-8");
+        if (code < 0) return fail(kBadUsage, quote(text != nullptr ? *text : ""), " is not UTF-8");
     }
 
     sd_bus_error error{};
@@ -158,12 +162,21 @@ Result<Json> Manager::call(const char* method, const std::vector<Parameter>& par
 }
 
 Result<Json> Manager::list(const char* method) {
-    return first(call(method));
+    auto entries = first(call(method));
+    const std::string_view name = method;
+    if (entries || (name != "ListGuarantees" && name != "ListTenants")) return entries;
+    // An older daemon's bus policy refuses what it does not name, so the error alone cannot tell.
+    const auto known = entries.error().code == kUnreachable ? entries : properties();
+    return known && !known->contains("guaranteed_bytes") ? Json::array() : entries;
+}
+
+Result<Json> Manager::properties() {
+    return first(send({bus::kName, bus::kPath, "org.freedesktop.DBus.Properties"}, "GetAll",
+                      {std::string(bus::kManagerInterface)}));
 }
 
 Result<Json> Manager::summary(const std::vector<std::string>& lists) {
-    auto summary = first(send({bus::kName, bus::kPath, "org.freedesktop.DBus.Properties"}, "GetAll",
-                              {std::string(bus::kManagerInterface)}));
+    auto summary = properties();
     if (!summary) return summary;
     for (const std::string& key : lists) {
         const auto initial = static_cast<char>(key.at(0) - 'a' + 'A');

@@ -20,9 +20,10 @@ public:
 
     // Returns the list of the reply's arguments.
     Result<Json> call(const char* method, const std::vector<Parameter>& parameters = {});
-    // The entries of a method such as ListPools.
+    // The entries of a method such as ListPools. A daemon that is too old for it has none.
     Result<Json> list(const char* method);
-    // The Manager's properties, with each of "pools", "quotas" and "clients" that is asked for.
+    // The Manager's properties, with each list that is asked for, such as "pools". A list takes
+    // the place of a property that counts it.
     Result<Json> summary(const std::vector<std::string>& lists);
     Result<uint64_t> daemon_pid();
 
@@ -34,6 +35,7 @@ private:
     };
 
     Status connect();
+    Result<Json> properties();
     Result<Json> send(const Target& target, const char* method,
                       const std::vector<Parameter>& parameters);
 

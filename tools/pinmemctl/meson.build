@@ -1,5 +1,6 @@
 pinmemctl_sources = files(
   'bench.cpp',
+  'check_accounts.cpp',
   'check_client.cpp',
   'check_daemon.cpp',
   'check_machine.cpp',
@@ -11,6 +12,7 @@ pinmemctl_sources = files(
   'load.cpp',
   'main.cpp',
   'manager.cpp',
+  'mappers.cpp',
   'metrics.cpp',
   'read_into.cpp',
   'rm.cpp',

@@ -100,9 +100,14 @@ void add_pools(Exposition& out, const Json& pools) {
         out.sample(labels(pool, {{"backing", text_of(pool, "backing")}}), 1);
 }
 
+Labels account_labels(const Json& account) {
+    return {{"kind", text_of(account, "kind")}, {"name", text_of(account, "name")}};
+}
+
 void add_accounts(Exposition& out, const Json& accounts) {
     for (const Figure& figure : std::initializer_list<Figure>{
-             {"account_used_bytes", "used_bytes", "Bytes charged to a user, group or cgroup."},
+             {"account_used_bytes", "used_bytes",
+              "Bytes charged to a user, group, cgroup or tenant."},
              {"account_peak_bytes", "peak_bytes", "The most that the account has held."},
              {"account_limit_bytes", "limit_bytes", "The account's quota, if it has one."},
              {"account_refusals_total", "refusals",
@@ -112,9 +117,48 @@ void add_accounts(Exposition& out, const Json& accounts) {
             const std::string kind = text_of(account, "kind");
             const uint64_t value = number(account, figure.key);
             if (kind == "process" || !flag(account, "is_account") || value == kUnlimited) continue;
-            out.sample({{"kind", kind}, {"name", text_of(account, "name")}}, value);
+            out.sample(account_labels(account), value);
         }
     }
+    // Only users and tenants can have debt, and they rarely do at the moment of a scrape.
+    out.family("account_debt_bytes", "Bytes returned and not yet zeroed, while there are any.");
+    for (const Json& account : accounts) {
+        const uint64_t debt = number(account, "debt_bytes");
+        if (debt > 0) out.sample(account_labels(account), debt);
+    }
+}
+
+void add_guarantees(Exposition& out, const Json& guarantees) {
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"account_guarantee_bytes", "guaranteed_bytes", "Bytes guaranteed to the account."},
+             {"account_guarantee_used_bytes", "used_bytes", "Leased bytes that draw on them."},
+             {"account_guarantee_shortfall_bytes", "shortfall_bytes",
+              "Those that it cannot have now."}}) {
+        out.family(figure.name, figure.help);
+        for (const Json& each : guarantees)
+            out.sample(account_labels(each), number(each, figure.key));
+    }
+    out.family("account_guarantee_obstructed", "1 if a quota can defeat the guarantee.");
+    for (const Json& each : guarantees) {
+        out.sample(account_labels(each), text_of(each, "obstacle").empty() ? 0 : 1);
+    }
+}
+
+// Their use and their limits are with the other accounts'.
+void add_tenants(Exposition& out, const Json& tenants) {
+    const auto labels = [](const Json& tenant) {
+        return Labels{{"name", text_of(tenant, "name")}};
+    };
+    out.single("tenants", "Tenants that have a socket.", tenants.size());
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"tenant_connections", "connections", "Open connections through the tenant's socket."},
+             {"tenant_persistent_bytes", "persistent_bytes", "Bytes in its persistent slices."}}) {
+        out.family(figure.name, figure.help);
+        for (const Json& tenant : tenants) out.sample(labels(tenant), number(tenant, figure.key));
+    }
+    out.family("tenant_host_names", "1 if it may open the host's names that everybody may read.");
+    for (const Json& tenant : tenants)
+        out.sample(labels(tenant), flag(tenant, "host_names") ? 1 : 0);
 }
 
 void add_histogram(Exposition& out, const Json& summary, const std::string& name,
@@ -143,6 +187,12 @@ void add_daemon(Exposition& out, const Json& summary) {
              {"slices", "slices", "Slices that are out."},
              {"waiting_requests", "waiting_requests", "Requests that are waiting."},
              {"unstored_extents", "unstored_extents", "Extents that do not fit in the fd store."},
+             {"guaranteed_bytes", "guaranteed_bytes", "The sum of all guarantees."},
+             {"guarantee_shortfall_bytes", "guarantee_shortfall_bytes",
+              "Guaranteed bytes that are not available now."},
+             {"paced_requests_total", "paced_requests",
+              "Requests that waited for their refill debt."},
+             {"admin_accesses_total", "admin_accesses", "Uses of root's power over others' names."},
              {"grants_total", "grants", "Slices handed out."},
              {"remote_grants_total", "remote_grants", "Grants not wholly on the preferred node."},
              {"fallback_grants_total", "fallback_grants", "Grants that were not of hugetlb pages."},
@@ -152,6 +202,8 @@ void add_daemon(Exposition& out, const Json& summary) {
     }
     out.single("ledger_fault", "1 if the ledger cannot be written.",
                text_of(summary, "ledger_fault").empty() ? 0 : 1);
+    out.single("state_exposed", "1 if the ledger is in the directory that containers mount.",
+               flag(summary, "state_exposed") ? 1 : 0);
     out.single("event_loop_fallback", "1 if io_uring is forbidden and epoll stands in.",
                text_of(summary, "event_loop_fallback").empty() ? 0 : 1);
     out.family("refusals_total", "Requests that failed, by reason.");
@@ -163,13 +215,16 @@ void add_daemon(Exposition& out, const Json& summary) {
 }
 
 Status metrics(const Invocation& invocation) {
-    const auto summary = Manager(invocation.timeout).summary({"pools", "quotas"});
+    const auto summary =
+        Manager(invocation.timeout).summary({"pools", "quotas", "guarantees", "tenants"});
     Exposition out;
     out.single("up", "1 if pinmemd answered on the system bus.", summary ? 1 : 0);
     if (summary) {
         add_daemon(out, *summary);
         add_pools(out, (*summary)["pools"]);
         add_accounts(out, (*summary)["quotas"]);
+        add_guarantees(out, (*summary)["guarantees"]);
+        add_tenants(out, (*summary)["tenants"]);
     }
     const std::string text =
         invocation.json ? for_output(out.samples()).dump(2) + "\n" : out.text();

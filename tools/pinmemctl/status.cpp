@@ -38,21 +38,30 @@ std::string heading(const Json& summary) {
              "would lose " + counted(unstored, "extent") + ": the fd store is full");
     }
     line("  Ledger      ", text_of(summary, "ledger_fault"));
+    if (flag(summary, "state_exposed")) {
+        line("  State       ",
+             "in the socket's directory, so tenants are refused (see `pinmemctl doctor`)");
+    }
+    if (const uint64_t tenants = number(summary, "tenants"); tenants > 0) {
+        line("  Tenants     ", concat(tenants));
+    }
     return out;
 }
 
 Status status(const Invocation& invocation) {
-    const auto summary = Manager(invocation.timeout).summary({"pools"});
+    const auto summary = Manager(invocation.timeout).summary({"pools", "guarantees"});
     if (!summary) return summary.error();
+    const Json& guarantees = summary->at("guarantees");
     return invocation.report(*summary,
                              concat(heading(*summary), "\n", pools_view((*summary)["pools"]), "\n",
+                                    guarantees.empty() ? "" : guarantees_view(guarantees) + "\n",
                                     activity_view(*summary)));
 }
 
 }  // namespace
 
 Commands status_commands() {
-    return {{"status", "Show the daemon and its pools (the default)", status}};
+    return {{"status", "Show the daemon, its pools and the guarantees (the default)", status}};
 }
 
 }  // namespace pinmem::ctl

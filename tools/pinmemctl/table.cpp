@@ -120,4 +120,11 @@ std::string counted(uint64_t count, std::string_view noun) {
     return concat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string first_few(const std::vector<std::string>& items) {
+    const size_t shown = std::min<size_t>(items.size(), 10);
+    std::string out;
+    for (size_t i = 0; i < shown; ++i) out += concat(i == 0 ? "" : ", ", items[i]);
+    return shown == items.size() ? out : concat(out, " and ", items.size() - shown, " more");
+}
+
 }  // namespace pinmem::ctl

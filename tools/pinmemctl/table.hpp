@@ -40,5 +40,7 @@ std::string short_size(uint64_t bytes);
 std::string short_time(uint64_t milliseconds);
 // "1 slice", "2 slices".
 std::string counted(uint64_t count, std::string_view noun);
+// "a, b, c", or the first ten "and 5 more".
+std::string first_few(const std::vector<std::string>& items);
 
 }  // namespace pinmem::ctl

@@ -12,8 +12,9 @@ namespace {
 constexpr size_t kPoolBarWidth = 20;
 constexpr size_t kQuotaBarWidth = 10;
 
+// Empty for a figure that an older daemon does not have.
 std::string size(const Json& object, const char* key) {
-    return short_size(number(object, key));
+    return object.contains(key) ? short_size(number(object, key)) : "";
 }
 
 std::string digits(const Json& object, const char* key) {
@@ -44,6 +45,22 @@ std::string pool_notes(const Json& pool) {
     if (!text_of(pool, "fallback").empty()) note(text_of(pool, "fallback"));
     if (ready > 0 && !flag(pool, "locked")) note("the stock is not locked, so it may be swapped");
     return out;
+}
+
+std::string mappers_note(const Json& slice) {
+    if (!slice.contains("mapped_by")) return "";
+    std::vector<std::string> processes;
+    for (const Json& process : slice["mapped_by"]) {
+        processes.push_back(concat(digits(process, "pid"), " (", text_of(process, "command"), ")"));
+    }
+    const std::string start = concat("Slice ", digits(slice, "id"), " is mapped by ");
+    const bool complete = flag(slice, "mapped_by_complete");
+    if (processes.empty()) {
+        return start + (complete ? "no process, so one keeps it as a descriptor or a pin.\n"
+                                 : "no process that you may see (root on the host sees all).\n");
+    }
+    return concat(start, printable(first_few(processes)),
+                  complete ? "" : ", and perhaps by processes that you may not see", ".\n");
 }
 
 }  // namespace
@@ -86,29 +103,58 @@ std::string quotas_view(const Json& accounts) {
     return table.render("No quotas are set, and nothing is held.");
 }
 
+std::string guarantees_view(const Json& guarantees) {
+    Table table({"KIND", ">GUARANTEED", ">USED", ">SHORTFALL", "SOURCE", "NAME"});
+    std::string notes;
+    for (const Json& guarantee : guarantees) {
+        table.add({text_of(guarantee, "kind"), size(guarantee, "guaranteed_bytes"),
+                   size(guarantee, "used_bytes"), size(guarantee, "shortfall_bytes"),
+                   text_of(guarantee, "source"), text_of(guarantee, "name")});
+        for (const std::string& note : {shortfall_note(guarantee), obstacle_note(guarantee)}) {
+            if (!note.empty()) notes += printable(note) + "\n";
+        }
+    }
+    return table.render("No guarantees are set.") + notes;
+}
+
+std::string tenants_view(const Json& tenants) {
+    Table table({"NAME", ">LIMIT", ">GUARANTEED", ">USED", ">PERSISTENT", ">PEAK", ">REFUSED",
+                 ">CONNECTIONS", "HOST-NAMES", "SOURCE", "SOCKET"});
+    for (const Json& tenant : tenants) {
+        table.add({text_of(tenant, "name"), size(tenant, "limit_bytes"),
+                   size(tenant, "guaranteed_bytes"), size(tenant, "used_bytes"),
+                   size(tenant, "persistent_bytes"), size(tenant, "peak_bytes"),
+                   digits(tenant, "refusals"), digits(tenant, "connections"),
+                   flag(tenant, "host_names") ? "yes" : "no", text_of(tenant, "source"),
+                   text_of(tenant, "socket")});
+    }
+    return table.render("No tenants.");
+}
+
 std::string clients_view(const Json& clients) {
     const auto waits = [](const Json& client) {
         const std::string count = digits(client, "waiting_requests");
         const uint64_t bytes = number(client, "waiting_bytes");
         return bytes == 0 ? count : concat(count, " (", short_size(bytes), ")");
     };
-    std::vector<Json> sorted = clients;
-    std::ranges::stable_sort(sorted, std::greater<>(),
-                             [](const Json& client) { return number(client, "used_bytes"); });
-    Table table({">PID", "USER", ">USED", ">PEAK", ">LIMIT", ">SLICES", ">WAIT", ">REFUSED",
-                 "COMMAND", "CGROUP"});
-    for (const Json& client : sorted) {
+    Table table({">PID", "USER", ">USED", ">NAMED", ">PEAK", ">LIMIT", ">ROOM", ">SLICES", ">WAIT",
+                 ">REFUSED", "COMMAND", "LIMITED-BY", "TENANT/CGROUP"});
+    for (const Json& client : largest_first(clients)) {
+        const std::string account = text_of(client, "limited_by");
         table.add({digits(client, "pid"), text_of(client, "user"), size(client, "used_bytes"),
-                   size(client, "peak_bytes"), size(client, "limit_bytes"),
-                   digits(client, "slices"), waits(client), digits(client, "refusals"),
-                   text_of(client, "command"), text_of(client, "cgroup")});
+                   size(client, "named_bytes"), size(client, "peak_bytes"),
+                   size(client, "limit_bytes"),
+                   account.empty() ? "" : size(client, "headroom_bytes"), digits(client, "slices"),
+                   waits(client), digits(client, "refusals"), text_of(client, "command"), account,
+                   tenant_or_cgroup(client)});
     }
     return table.render("No clients.");
 }
 
 std::string slices_view(const Json& slices) {
-    Table table(
-        {">ID", ">SIZE", "NODE", ">PID", "USER", "COMMAND", "STATE", ">HOLDERS", ">AGE", "NAME"});
+    Table table({">ID", ">SIZE", "NODE", ">PID", "USER", "COMMAND", "STATE", ">HOLDERS", ">AGE",
+                 "NAME", "TENANT/CGROUP"});
+    std::string notes;
     for (const Json& slice : slices) {
         std::string nodes;
         for (const Json& node : slice.value("nodes", Json::array())) {
@@ -118,18 +164,22 @@ std::string slices_view(const Json& slices) {
         table.add({digits(slice, "id"), size(slice, "bytes"), nodes, digits(slice, "pid"),
                    text_of(slice, "user"), text_of(slice, "command"), text_of(slice, "state"),
                    digits(slice, "holders"), short_time(number(slice, "age_msec")),
-                   name.empty() ? "" : concat(name, " (", name_state(slice), ")")});
+                   name.empty() ? "" : concat(name, " (", name_state(slice), ")"),
+                   tenant_or_cgroup(slice)});
+        notes += mappers_note(slice);
     }
-    return table.render("No slices are out.");
+    return table.render("No slices are out.") + notes;
 }
 
 std::string activity_view(const Json& summary) {
-    return concat(
-        "Now: ", counted(number(summary, "connections"), "connection"), ", ",
-        counted(number(summary, "slices"), "slice"), ", ", number(summary, "waiting_requests"),
-        " waiting\nSince the start: ", counted(number(summary, "grants"), "grant"), "; refused ",
-        number(summary, "quota_refusals"), " by quota, ", number(summary, "space_refusals"),
-        " for space, ", number(summary, "timeouts"), " on timeout\n");
+    const uint64_t paced = number(summary, "paced_requests");
+    return concat("Now: ", counted(number(summary, "connections"), "connection"), ", ",
+                  counted(number(summary, "slices"), "slice"), ", ",
+                  number(summary, "waiting_requests"),
+                  " waiting\nSince the start: ", counted(number(summary, "grants"), "grant"),
+                  "; refused ", number(summary, "quota_refusals"), " by quota, ",
+                  number(summary, "space_refusals"), " for space, ", number(summary, "timeouts"),
+                  " on timeout", paced == 0 ? "" : concat("; ", paced, " paced"), "\n");
 }
 
 std::string name_state(const Json& slice) {
@@ -137,6 +187,36 @@ std::string name_state(const Json& slice) {
     if (!flag(slice, "persistent")) return "published";
     const uint64_t left = number(slice, "ttl_left_msec");
     return left == 0 ? "persistent" : "ends in " + short_time(left);
+}
+
+std::string account_name(const Json& account) {
+    return concat(text_of(account, "kind"), " ", text_of(account, "name"));
+}
+
+std::string tenant_or_cgroup(const Json& entry) {
+    const std::string tenant = text_of(entry, "tenant");
+    return tenant.empty() ? text_of(entry, "cgroup") : "tenant " + tenant;
+}
+
+std::string shortfall_note(const Json& guarantee) {
+    const uint64_t shortfall = number(guarantee, "shortfall_bytes");
+    if (shortfall == 0) return "";
+    return concat(account_name(guarantee), " lacks ", format_size(shortfall), " of its guaranteed ",
+                  format_size(number(guarantee, "guaranteed_bytes")));
+}
+
+std::string obstacle_note(const Json& guarantee) {
+    const std::string obstacle = text_of(guarantee, "obstacle");
+    if (obstacle.empty()) return "";
+    return concat(account_name(guarantee), " may not get its guaranteed ",
+                  format_size(number(guarantee, "guaranteed_bytes")), ": ", obstacle);
+}
+
+std::vector<Json> largest_first(const Json& clients) {
+    std::vector<Json> sorted = clients;
+    std::ranges::stable_sort(sorted, std::greater<>(),
+                             [](const Json& client) { return number(client, "used_bytes"); });
+    return sorted;
 }
 
 }  // namespace pinmem::ctl

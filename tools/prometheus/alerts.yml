@@ -52,6 +52,15 @@ groups:
           summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} lacks {{ $value | humanize1024 }}B"
           description: A device still pins them, or another program took the hugepages.
 
+      # A new guarantee takes nothing from a running client, so a short shortfall is normal.
+      - alert: PinmemGuaranteeShortfall
+        expr: pinmem_guarantee_shortfall_bytes > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guarantees on {{ $labels.instance }} lack {{ $value | humanize1024 }}B"
+          description: pinmemctl guarantee shows whose, and pinmemctl list who holds the memory.
+
       - alert: PinmemPoolDegraded
         expr: pinmem_pool_fallback == 1 or pinmem_pool_locked == 0
         for: 10m

@@ -1,6 +1,13 @@
 admin_test = executable(
   'admin_test',
-  files('bus_test.cpp', 'control_test.cpp', 'load_test.cpp', 'node.cpp', 'pinmemctl_test.cpp'),
+  files(
+    'bus_test.cpp',
+    'control_test.cpp',
+    'load_test.cpp',
+    'node.cpp',
+    'pinmemctl_test.cpp',
+    'shared_node_test.cpp',
+  ),
   dependencies: [support_dep, clients_dep, test_gpu_dep, libpinmem_dep, daemon_dep],
 )
 admin_env = test_env + {

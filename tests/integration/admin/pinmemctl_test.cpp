@@ -58,7 +58,7 @@ TEST(Views, ShowWhoHoldsWhat) {
     EXPECT_EQ(jq("[.leased_bytes, .pools[0].name]", node.ok({"--json", "status"})),
               R"([8388608,"2M-node0"])");
     EXPECT_EQ(jq(".[0] | [.used_bytes, .limit_bytes]", node.ok({"list", "clients", "--json"})),
-              "[8388608,null]");
+              "[8388608,16777216]");
     EXPECT_EQ(jq(".clients[0].pid", node.ok({"top", "--json", "--count", "2", "--interval", "0"})),
               concat(::getpid(), "\n", ::getpid()));
 }
@@ -316,6 +316,19 @@ TEST(Doctor, ALedgerThatCannotBeWrittenIsAFaultUntilItCan) {
     EXPECT_EVENTUALLY(node.ctl({"doctor"}).status == 0);
 }
 
+TEST(Doctor, WarnsOfALedgerThatContainersCanRead) {
+    Node node(small_pool(), {.start = DaemonOptions::Start::kLater});
+    const std::string in_the_way = node.daemon.dir().path() + ".state";
+    put_file(in_the_way, "");
+    node.daemon.start();
+    const Output doctor = node.ctl({"doctor", "--json"});
+    EXPECT_EQ(doctor.status, 0);
+    EXPECT_CONTAINS(finding(doctor, "state"), "warning: give the unit RuntimeDirectory=");
+    EXPECT_CONTAINS(node.ok({"status"}), "tenants are refused");
+    EXPECT_CONTAINS(node.ok({"metrics"}), "\npinmem_state_exposed 1\n");
+    must_call(::unlink(in_the_way.c_str()), "unlink");
+}
+
 TEST(Doctor, DoesNotAdviseStartingADaemonThatRuns) {
     const Node node;
     const std::string socket = node.daemon.socket();
@@ -410,6 +423,36 @@ TEST(CommandLine, ASizeIsSpeltAsInTheConfiguration) {
     }
 }
 
+TEST(CommandLine, NoErrorRepeatsAHugeArgumentWhole) {
+    const Node node;
+    const std::string file = node.daemon.config_path();
+    const std::string huge(100'000, 'x');
+    for (const std::vector<std::string>& words :
+         std::vector<std::vector<std::string>>{{huge},
+                                               {"--" + huge},
+                                               {"--timeout=" + huge},
+                                               {"list", huge},
+                                               {"top", "--count", huge},
+                                               {"bench", "--size", huge},
+                                               {"metrics", "--output", huge},
+                                               {"load", huge},
+                                               {"load", file, "--mode", huge},
+                                               {"load", file, "--name", huge},
+                                               {"rm", huge},
+                                               {"rm", "a", "--owner=" + huge},
+                                               {"revoke", "slice", "\xff" + huge},
+                                               {"quota", "set", huge, huge, huge},
+                                               {"guarantee", "unset", "user", huge},
+                                               {"tenant", "add", huge, "--quota", huge}}) {
+        const Output refused = node.ctl(words);
+        EXPECT_NE(refused.status, 0) << quote(words[0]);
+        EXPECT_LT(refused.err.size(), 1000U) << quote(refused.err);
+    }
+    const Output json = node.ctl({"--json", "rm", huge});
+    EXPECT_LT(json.out.size(), 1000U);
+    EXPECT_CONTAINS(json.out, "x...\\\" (see `pinmemctl list names`");
+}
+
 TEST(CommandLine, TheManPageHasEveryCommandAndOption) {
     const std::string page = must(read_file(locate("PINMEM_TEST_MAN", "docs/man/pinmemctl.1.scd")));
     const std::vector<std::string> commands = help_entries({}, "Subcommands:");
@@ -444,6 +487,12 @@ TEST(CommandLine, BashCompletesCommandsOptionsAndNames) {
     EXPECT_EQ(complete({"quota", "set", "user", "nob"}), "nobody");
     EXPECT_EQ(complete({"pool", "resize", ""}), "2M-node0");
     EXPECT_EQ(complete({"load", "file", "--re"}), "--replace");
+    node.ok({"tenant", "add", "web", "--quota", "2M"});
+    EXPECT_EQ(complete({"tenant", ""}), "list add remove");
+    EXPECT_EQ(complete({"tenant", "add", "--quota", "2M", "db", "--h"}), "--help --host-names");
+    EXPECT_EQ(complete({"tenant", "remove", ""}), "web");
+    EXPECT_EQ(complete({"revoke", "t"}), "tenant");
+    EXPECT_EQ(complete({"guarantee", "set", "tenant", ""}), "web");
     EXPECT_EQ(complete({"rm", ""}), R"(a\ \$\(b\))");
 }
 
