@@ -2,12 +2,20 @@
 // scontrol, which a script replays. The system tests run them under Slurm itself.
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "tests/support/testing.hpp"
 
 namespace pinmem::test {
 namespace {
 
+using Names = std::vector<std::string>;
+
 constexpr const char* kCgroup = "/system.slice/*slurmstepd.scope/job_7";
+
+std::string in_scope(const std::string& name) {
+    return "/system.slice/*slurmstepd.scope/" + name;
+}
 
 std::string allocation(const std::string& gres, const std::string& nodes = "gpu1") {
     return concat("     Nodes=", nodes, " CPU_IDs=0-3,8 Mem=64 GRES=", gres, '\n');
@@ -68,6 +76,22 @@ protected:
         return std::nullopt;
     }
 
+    // "NAME=MIB" for each, sorted.
+    std::vector<std::string> guarantees() {
+        std::vector<std::string> all;
+        for (const BusValue& each : bus_->list("ListGuarantees")) {
+            all.push_back(concat(each["Name"].text, '=', each["GuaranteedBytes"].number / kMiB));
+        }
+        std::ranges::sort(all);
+        return all;
+    }
+
+    void guarantee(const std::string& cgroup, uint64_t bytes) {
+        must(bus_->call("SetGuarantee", {"cgroup", cgroup, bytes}));
+    }
+
+    std::string syslog() { return run({"cat", dir_ / "syslog"}).out; }
+
     // Runs a job with this record from prolog to epilog.
     std::optional<uint64_t> quota_of(const std::string& text) {
         put_file(dir_ / "job.7", text);
@@ -75,6 +99,7 @@ protected:
         const std::optional<uint64_t> given = quota();
         EXPECT_EQ(hook("epilog"), "");
         EXPECT_EQ(quota(), std::nullopt);
+        EXPECT_EQ(guarantees(), Names{});
         return given;
     }
 
@@ -101,19 +126,69 @@ TEST_F(SlurmHooks, CountBecomesTheQuota) {
     }
 }
 
-TEST_F(SlurmHooks, JobWithASluidHasItsQuotaUnderBothNames) {
+TEST_F(SlurmHooks, JobWithASluidHasItsQuotaUnderBothNamesAndOneGuarantee) {
     sluid_ = "s8FJ3QK2M7ZA00";
-    const std::string by_sluid = "/system.slice/*slurmstepd.scope/" + sluid_;
+    const std::string by_sluid = in_scope(sluid_);
     EXPECT_EQ(hook("prolog"), "");
     EXPECT_EQ(quota(), 8 * kMiB);
     EXPECT_EQ(quota(by_sluid), 8 * kMiB);
+    EXPECT_EQ(guarantees(), Names{concat(kCgroup, '|', by_sluid, "=8")});
     EXPECT_EQ(hook("epilog"), "");
     EXPECT_EQ(quota(), std::nullopt);
     EXPECT_EQ(quota(by_sluid), std::nullopt);
+    EXPECT_EQ(guarantees(), Names{});
 
     sluid_ = "s*";
     hook("prolog");
-    EXPECT_EQ(quota("/system.slice/*slurmstepd.scope/s*"), std::nullopt);
+    EXPECT_EQ(quota(in_scope("s*")), std::nullopt);
+}
+
+TEST_F(SlurmHooks, RefusedGuaranteeIsLoggedAndLeavesTheQuota) {
+    guarantee("/other", 10 * kMiB);
+    hook("prolog");
+    EXPECT_EQ(quota(), 8 * kMiB);
+    EXPECT_EQ(guarantees(), Names{"/other=10"});
+    EXPECT_CONTAINS(syslog(), "job 7: it has its quota, but no guarantee: ");
+    EXPECT_CONTAINS(syslog(), "16 MiB");
+}
+
+TEST_F(SlurmHooks, PrologDropsTheRulesOfEndedJobsAndNoOthers) {
+    const std::string by_sluid = in_scope("s8FJ3QK2M7ZA00");
+    guarantee(concat(in_scope("job_1|"), by_sluid), 8 * kMiB);
+    guarantee(in_scope("job_11"), 2 * kMiB);
+    guarantee(in_scope("job_*"), 2 * kMiB);
+    guarantee(in_scope("job_3|/other"), 2 * kMiB);
+    guarantee("/other/job_4", 2 * kMiB);
+    const Names ended = {in_scope("job_1"), by_sluid, in_scope("job_2")};
+    const Names others = {in_scope("job_11"), in_scope("job_5/step_0")};
+    for (const Names& cgroups : {ended, others}) {
+        for (const std::string& name : cgroups)
+            must(bus_->call("SetQuota", {"cgroup", name, kGiB}));
+    }
+    put_script("squeue", concat("echo \"$*\" >", dir_ / "asked", "; echo 11; echo 7"));
+
+    EXPECT_EQ(hook("prolog"), "");
+    EXPECT_EQ(guarantees(), (Names{"/other/job_4=2", in_scope("job_*=2"), in_scope("job_11=2"),
+                                   in_scope("job_3|/other=2"), in_scope("job_7=8")}));
+    for (const std::string& name : ended) EXPECT_EQ(quota(name), std::nullopt) << name;
+    for (const std::string& name : others) EXPECT_EQ(quota(name), kGiB) << name;
+    EXPECT_CONTAINS(run({"cat", dir_ / "asked"}).out, "--nodelist=gpu1");
+    EXPECT_CONTAINS(syslog(), "dropping what job 1 left");
+}
+
+TEST_F(SlurmHooks, NothingIsDroppedIfSqueueFails) {
+    guarantee(in_scope("job_1"), 2 * kMiB);
+    put_script("squeue", "echo 7; echo no controller >&2; exit 1");
+    EXPECT_CONTAINS(hook("prolog"), "no controller");
+    EXPECT_EQ(guarantees(), (Names{in_scope("job_1=2"), in_scope("job_7=8")}));
+}
+
+TEST_F(SlurmHooks, JobThatStartsAfterSqueuesAnswerKeepsItsGuarantee) {
+    guarantee(in_scope("job_1"), 2 * kMiB);
+    put_script("squeue", concat("echo 7; pinmemctl guarantee set cgroup '", in_scope("job_8"),
+                                "' 4M >/dev/null"));
+    EXPECT_EQ(hook("prolog"), "");
+    EXPECT_EQ(guarantees(), (Names{in_scope("job_7=8"), in_scope("job_8=4")}));
 }
 
 TEST_F(SlurmHooks, OnlyThisNodesShareCounts) {
@@ -146,7 +221,7 @@ TEST_F(SlurmHooks, UnreadableCountLeavesTheDefaultAndWarns) {
         EXPECT_EQ(quota_of(record(lines)), std::nullopt) << lines;
         EXPECT_CONTAINS(warnings_, "job 7: it has the default quota");
     }
-    EXPECT_CONTAINS(run({"cat", dir_ / "syslog"}).out, "job 7: it has the default quota");
+    EXPECT_CONTAINS(syslog(), "job 7: it has the default quota");
 }
 
 TEST_F(SlurmHooks, MalformedJobIdTouchesNoOtherJob) {
@@ -172,7 +247,7 @@ TEST_F(SlurmHooks, PathNeedsOnlySlurmsDirectory) {
 TEST_F(SlurmHooks, ScontrolsComplaintIsLoggedOnlyWhenItFails) {
     put_script("scontrol", "echo no controller >&2; exit 1");
     hook("prolog");
-    EXPECT_CONTAINS(run({"cat", dir_ / "syslog"}).out, "no controller");
+    EXPECT_CONTAINS(syslog(), "no controller");
 
     put_script("scontrol", concat("echo old option >&2; cat ", dir_ / "job.7"));
     EXPECT_EQ(hook("prolog"), "");
@@ -192,6 +267,7 @@ TEST_F(SlurmHooks, StoppedDaemonOnlyWarns) {
     const std::string warnings = hook("epilog");
     EXPECT_CONTAINS(warnings, "its slices were not revoked");
     EXPECT_CONTAINS(warnings, "its quota was not dropped");
+    EXPECT_CONTAINS(warnings, "its guarantee was not dropped");
 }
 
 TEST_F(SlurmHooks, HungDaemonTimesOut) {

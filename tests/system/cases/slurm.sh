@@ -80,7 +80,9 @@ has_ended() {
     queue=$(squeue --noheader --format=%i) && ! grep -qx "${JOB[$1]}" <<<"$queue"
 }
 submit() { "${AS_NOBODY[@]}" sbatch --parsable "$@"; }
-hook_warnings() { journalctl --quiet --output=cat --identifier=pinmem-slurm --since="@$CASE_START"; }
+hook_warnings() {
+    journalctl --quiet --output=cat --identifier=pinmem-slurm --priority=warning --since="@$CASE_START"
+}
 hooks_warned() { [[ $(hook_warnings) =~ $1 ]]; }
 
 # The limits of the rules that prologs have set, in MiB, rising.
@@ -88,6 +90,10 @@ job_quotas() {
     pinmemctl quota --json |
         jq -r '[.. | objects | select(.source == "runtime" and (.name | contains("*")))
             | .limit_bytes / 1048576] | sort | join(" ")'
+}
+
+job_guarantees() {
+    pinmemctl guarantee --json | jq -r 'map(.guaranteed_bytes / 1048576) | sort | join(" ")'
 }
 
 # start_job NAME [SBATCH OPTION...]: a batch job that is a client for `ask`.
@@ -119,6 +125,7 @@ case_jobs_get_their_quotas_and_leave_nothing() {
     refused plain "acquire 66M" "EDQUOT.*job_${JOB[plain]}.* 64 MiB"
     ask plain "acquire 2M" fill
     expect_eq "$(job_quotas)" "16 96"
+    expect_eq "$(job_guarantees)" "16 96"
     expect_eq "$(squeue --noheader --jobs="${JOB[queued]}" --format=%T)" PENDING
 
     scancel "${JOB[large]}"
@@ -148,9 +155,10 @@ case_arrays_and_jobs_of_several_nodes_or_parts() {
     submit --partition=both --gres=pinmem:14M --wrap='sleep 1000' : \
         --partition=both --gres=pinmem:12M
     await prints "4 8 10 12 14" job_quotas
+    await prints "4 8 10 12 14" job_guarantees
     scancel --user=nobody
     await queue_is_empty
-    expect_eq "$(job_quotas)" ""
+    expect_eq "$(job_quotas)$(job_guarantees)" ""
     expect_eq "$(hook_warnings)" ""
 }
 
@@ -161,6 +169,60 @@ case_persistent_slices_can_be_kept() {
     end_job loader
     "${AS_NOBODY[@]}" pinmem-probe open data verify
     expect_eq "$(job_quotas)" ""
+}
+
+case_a_booking_is_kept_for_its_job() {
+    start_job booked --gres=pinmem:96M
+    ask booked stats
+    start_client outsider
+    refused outsider "acquire 34M" ENOSPC
+    ask outsider "acquire 32M"
+    ask booked "acquire 96M" release
+    end_job booked
+    ask outsider "acquire 96M"
+    expect_eq "$(hook_warnings)" ""
+}
+
+case_a_shared_slice_outlives_the_job_that_made_it() {
+    local keep
+    start_job reader
+    for keep in no yes; do
+        echo KEEP_PERSISTENT=$keep >>$settings
+        start_job "maker_$keep" --gres=pinmem:8M
+        ask "maker_$keep" "acquire 2M,name=kept-$keep,persist" fill publish \
+            "acquire 2M,name=plain-$keep" fill publish
+        ask reader "open kept-$keep" "open plain-$keep"
+        end_job "maker_$keep"
+        ask reader verify
+    done
+    expect_failure ENOENT "${AS_NOBODY[@]}" pinmem-probe open kept-no
+    scancel "${JOB[reader]}"
+    await property_is LeasedBytes $((2 * M))
+    "${AS_NOBODY[@]}" pinmem-probe open kept-yes verify
+    expect_eq "$(hook_warnings)" ""
+}
+
+case_a_prolog_drops_what_failed_epilogs_left() {
+    pinmemctl guarantee set cgroup /system.slice/other.service 2M
+    start_job elsewhere --partition=both --nodelist=n2 --gres=pinmem:4M
+    start_job booked --gres=pinmem:100M
+    start_job plain
+    ask elsewhere "acquire 2M,name=elsewhere,persist" fill publish
+    ask booked "acquire 2M,name=booked,persist" fill publish
+    ask plain "acquire 2M,name=plain,persist" fill publish
+    printf '%s\n' TIMEOUT=1 'export DBUS_SYSTEM_BUS_ADDRESS=unix:path=/nowhere' >$settings
+    scancel "${JOB[booked]}" "${JOB[plain]}"
+    await has_ended booked
+    await has_ended plain
+    expect_eq "$(job_guarantees)" "2 4 100"
+
+    echo TIMEOUT=60 >$settings
+    start_job next --gres=pinmem:120M
+    ask next "acquire 120M"
+    expect_eq "$(job_guarantees)" "2 4 120"
+    expect_eq "$(job_quotas)" "4 120"
+    expect_eq "$(pinmemctl list names --json | jq -r '.[].name')" elsewhere
+    ask elsewhere verify
 }
 
 case_hung_or_stopped_daemon_drains_no_node() {
