@@ -80,7 +80,7 @@ with ms, s, m, h or d; a plain number is seconds.
 
 *doctor*
 	Checks the bus, hugepages, the daemon's limits, io_uring, the fd store and the
-	socket, does a real hand-out, and on a GPU a copy there and back. Warns of
+	sockets, does a real hand-out, and on a GPU a copy there and back. Warns of
 	clients that no quota keeps from taking the whole of the pools, of a guarantee
 	that is not met or that a quota can defeat, and of a ledger that containers
 	can read. Prints a remedy for each warning and fault, and this node's lines

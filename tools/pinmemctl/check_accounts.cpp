@@ -1,4 +1,4 @@
-// The checks of how the pools are shared out: quotas, the clients that escape them, and guarantees.
+// The checks of how the pools are shared out: quotas, who escapes them, guarantees and tenants.
 #include <algorithm>
 #include <set>
 
@@ -40,7 +40,9 @@ bool covers(const Json& account, const Json& client) {
         return name == "/" || (text_of(client, "cgroup") + "/").starts_with(name + "/");
     }
     if (kind == "process") return name == concat(number(client, "pid"));
-    return name == text_of(client, kind);
+    // A tenant takes the user's place.
+    const char* const payer = text_of(client, "tenant").empty() ? "user" : "tenant";
+    return kind == payer && name == text_of(client, payer);
 }
 
 // The limit that binds is the one with the least room. That can be a user's 100% while a smaller
@@ -89,12 +91,22 @@ void check_guarantees(const Json& guarantees, Findings& findings) {
     }
 }
 
+void check_tenants(const Json& tenants, Findings& findings) {
+    for (const Json& tenant : tenants) {
+        if (!text_of(tenant, "socket").empty()) continue;
+        findings.push_back({kFault, "tenants",
+                            concat("tenant ", text_of(tenant, "name"), " has no socket"),
+                            "`journalctl -u pinmemd` says why; then `pinmemctl reload`"});
+    }
+}
+
 }  // namespace
 
 void check_accounts(const Json& summary, Findings& findings) {
     check_quotas(summary["quotas"], findings);
     check_coverage(summary, findings);
     check_guarantees(summary["guarantees"], findings);
+    check_tenants(summary["tenants"], findings);
 }
 
 }  // namespace pinmem::ctl

@@ -18,7 +18,7 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-// `summary` is the Manager's, with its pools, quotas, clients and guarantees.
+// `summary` is the Manager's, with its pools, quotas, clients, guarantees and tenants.
 void check_daemon(Manager& manager, const Json& summary, Findings& findings);
 void check_accounts(const Json& summary, Findings& findings);
 // What can be told of hugepages and io_uring without the daemon.

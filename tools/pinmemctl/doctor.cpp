@@ -80,7 +80,8 @@ Status doctor(const Invocation& invocation) {
     std::string served;
 
     Manager manager(invocation.timeout);
-    if (const auto summary = manager.summary({"pools", "quotas", "clients", "guarantees"})) {
+    if (const auto summary =
+            manager.summary({"pools", "quotas", "clients", "guarantees", "tenants"})) {
         findings.push_back({kOk, "bus", "pinmemd " + text_of(*summary, "version") + " answers"});
         check_daemon(manager, *summary, findings);
         check_accounts(*summary, findings);

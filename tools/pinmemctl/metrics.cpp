@@ -149,7 +149,7 @@ void add_tenants(Exposition& out, const Json& tenants) {
     const auto labels = [](const Json& tenant) {
         return Labels{{"name", text_of(tenant, "name")}};
     };
-    out.single("tenants", "Tenants that have a socket.", tenants.size());
+    out.single("tenants", "Tenants, from the file or added at run time.", tenants.size());
     for (const Figure& figure : std::initializer_list<Figure>{
              {"tenant_connections", "connections", "Open connections through the tenant's socket."},
              {"tenant_persistent_bytes", "persistent_bytes", "Bytes in its persistent slices."}}) {

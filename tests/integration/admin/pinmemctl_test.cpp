@@ -316,7 +316,7 @@ TEST(Doctor, ALedgerThatCannotBeWrittenIsAFaultUntilItCan) {
     EXPECT_EVENTUALLY(node.ctl({"doctor"}).status == 0);
 }
 
-TEST(Doctor, WarnsOfALedgerThatContainersCanRead) {
+TEST(Doctor, TellsOfAnExposedLedgerAndOfATenantWithNoSocket) {
     Node node(small_pool(), {.start = DaemonOptions::Start::kLater});
     const std::string in_the_way = node.daemon.dir().path() + ".state";
     put_file(in_the_way, "");
@@ -326,7 +326,10 @@ TEST(Doctor, WarnsOfALedgerThatContainersCanRead) {
     EXPECT_CONTAINS(finding(doctor, "state"), "warning: give the unit RuntimeDirectory=");
     EXPECT_CONTAINS(node.ok({"status"}), "tenants are refused");
     EXPECT_CONTAINS(node.ok({"metrics"}), "\npinmem_state_exposed 1\n");
-    must_call(::unlink(in_the_way.c_str()), "unlink");
+
+    node.daemon.write_config(small_pool() + "[tenant.web]\nquota = '2M'\n");
+    node.daemon.restart();
+    EXPECT_CONTAINS(finding(node.ctl({"doctor", "--json"}), "tenants"), "fault: `journalctl");
 }
 
 TEST(Doctor, DoesNotAdviseStartingADaemonThatRuns) {
