@@ -106,7 +106,7 @@ void Tenants::close(const std::string& name, Socket socket) {
             if (!status) log::error("{}", status.error().message);
             const auto waiting = closing_.extract(name);
             followed_.reset();
-            for (const Done& done : waiting.mapped()) done(status);
+            for (const auto& done : waiting.mapped()) done(status);
         },
         party(name));
     if (!socket.listener) return;
@@ -114,7 +114,7 @@ void Tenants::close(const std::string& name, Socket socket) {
     lane_.submit([fd] { fd->reset(); }, party(name));
 }
 
-void Tenants::after_closing(const std::string& name, Done done) {
+void Tenants::after_closing(const std::string& name, pinmem::Done done) {
     const auto closing = closing_.find(name);
     if (closing == closing_.end()) return done({});
     closing->second.push_back(std::move(done));

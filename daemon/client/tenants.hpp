@@ -30,7 +30,7 @@ public:
     // Why a tenant has no socket, if so.
     Status status(const std::string& name) const;
     // Runs `done` once a tenant that `follow` has closed has no directory left.
-    void after_closing(const std::string& name, Done done);
+    void after_closing(const std::string& name, pinmem::Done done);
 
     std::string socket_path(const std::string& name) const { return directory(name) + "/socket"; }
 
