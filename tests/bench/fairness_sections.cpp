@@ -1,5 +1,6 @@
 // One user's hand-outs while another does its worst: it churns, or has thousands of requests
 // waiting.
+#include <algorithm>
 #include <random>
 
 #include "tests/bench/sections.hpp"
