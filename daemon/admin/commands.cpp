@@ -171,8 +171,7 @@ void Commands::revoke_matching(const Matcher& matches, bool spare_shared, Revoke
         // Ending a charge would free nothing.
         if (lease.is_charge || !matches(lease)) continue;
         // Whoever opened it, or is being sent it, may be running another job.
-        if (spare_shared && lease.naming && lease.naming->published && reaper_.is_in_use(lease))
-            continue;
+        if (spare_shared && lease.naming && reaper_.is_in_use(lease)) continue;
         if (lease.detached) {
             ++detached;
             continue;

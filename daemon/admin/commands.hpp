@@ -39,7 +39,7 @@ public:
     void remove_tenant(const std::string& name, Done done);
     // `kind` is "slice" (by id), "process", "user", "tenant", "cgroup" or "cgroup-all" (a path or
     // pattern, with its subtree). "process" and "cgroup" spare published persistent slices. Even if
-    // it fails, it takes what it can. With `spare_shared`, a published slice stays with whoever
+    // it fails, it takes what it can. With `spare_shared`, a named slice stays with whoever
     // maps it, and a persistent one only loses its name.
     void revoke(const std::string& kind, const std::string& name, bool spare_shared,
                 RevokeDone done);

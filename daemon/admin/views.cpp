@@ -71,7 +71,8 @@ View describe(const core::Account& account) {
                      {"Source", source_name(account.source)},
                      {"Rule", account.rule},
                      {"PersistentBytes", account.count(core::Resource::kPersistentBytes)},
-                     {"DebtBytes", account.debt}},
+                     {"DebtBytes", account.debt},
+                     {"LimitsCharges", account.limits_charges}},
                     account);
 }
 

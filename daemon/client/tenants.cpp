@@ -40,6 +40,12 @@ void Tenants::inherit(std::vector<state::StoredFd> listeners) {
         *sockets_[name].slot = slot;
         listen(name, sockets_[name], std::move(fd));
     }
+    // A tenant may have gone while there was no daemon. `follow` then discards its directory.
+    std::error_code error;
+    for (std::filesystem::directory_iterator it(places_.tenants(), error), end; !error && it != end;
+         it.increment(error)) {
+        if (const std::string name = it->path().filename(); !name.starts_with('.')) sockets_[name];
+    }
 }
 
 void Tenants::follow() {

@@ -92,7 +92,7 @@ Result<QuotaRule> resolve_tenant(std::string_view name) {
     return QuotaRule{AccountKind::kTenant, std::string(name), std::string(name), {}};
 }
 
-Result<QuotaRule> resolve_cgroup(std::string_view name) {
+Result<std::string> normal_cgroup(std::string_view name) {
     if (!name.starts_with('/')) {
         return fail(EINVAL, "the cgroup ", quote(name),
                     " does not start with a slash (give its path as /proc/PID/cgroup shows it)");
@@ -115,7 +115,19 @@ Result<QuotaRule> resolve_cgroup(std::string_view name) {
     constexpr std::string_view kMount = "/sys/fs/cgroup/";
     while ((path + "/").starts_with(kMount)) path.erase(0, kMount.size() - 1);
     if (path.empty()) path = "/";
-    return QuotaRule{AccountKind::kCgroup, path, path, {}};
+    return path;
+}
+
+Result<QuotaRule> resolve_cgroup(std::string_view name) {
+    std::string all;
+    for (size_t start = 0; start < name.size();) {
+        const size_t end = std::min(name.find("|/", start + 1), name.size());
+        const auto path = normal_cgroup(name.substr(start, end - start));
+        if (!path) return path.error();
+        all += concat(start == 0 ? "" : "|", *path);
+        start = end + 1;
+    }
+    return QuotaRule{AccountKind::kCgroup, all, all, {}};
 }
 
 }  // namespace

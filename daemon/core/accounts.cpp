@@ -61,17 +61,27 @@ std::shared_ptr<const Owner> Accounts::owner(Identity identity) {
     return owner;
 }
 
+bool Accounts::is_orphan(const QuotaRule& rule, const config::Policy& file) const {
+    return rule.kind == AccountKind::kTenant &&
+           std::ranges::count(file.tenants, rule.key, &config::Tenant::name) == 0 &&
+           std::ranges::count(runtime_tenants_, rule.key, &config::Tenant::name) == 0;
+}
+
+std::vector<QuotaRule> Accounts::runtime_guarantees(const config::Policy& file) const {
+    std::vector<QuotaRule> rules = runtime_guarantees_;
+    std::erase_if(rules, [&](const QuotaRule& rule) { return is_orphan(rule, file); });
+    return rules;
+}
+
 void Accounts::configure(const config::Policy& file) {
+    if (file.limits.hold_up_ms != file_.limits.hold_up_ms) {
+        for (auto& [key, account] : accounts_) account->hold_end.reset();
+    }
     file_ = file;
     rules_.set_file_rules(file_.quotas);
-    const auto is_orphan = [&](const QuotaRule& rule) {
-        return rule.kind == AccountKind::kTenant &&
-               std::ranges::count(file_.tenants, rule.key, &config::Tenant::name) == 0 &&
-               std::ranges::count(runtime_tenants_, rule.key, &config::Tenant::name) == 0;
-    };
-    std::erase_if(runtime_guarantees_, is_orphan);
+    runtime_guarantees_ = runtime_guarantees(file_);
     for (const QuotaRule& rule : rules_.all()) {
-        if (is_orphan(rule)) rules_.unset(rule.account());
+        if (is_orphan(rule, file_)) rules_.unset(rule.account());
     }
     resolve_all();
 }
@@ -88,8 +98,12 @@ bool Accounts::unset_rule(const AccountKey& key) {
 }
 
 void Accounts::set_guarantee(const QuotaRule& rule) {
-    if (std::ranges::count(runtime_guarantees_, rule) > 0) return;
-    runtime_guarantees_ = config::overlay(std::move(runtime_guarantees_), {rule});
+    const auto old = std::ranges::find(runtime_guarantees_, rule.account(), &QuotaRule::account);
+    if (old != runtime_guarantees_.end() && rule.limit.of(total_) <= old->limit.of(total_)) {
+        *old = rule;
+    } else {
+        runtime_guarantees_ = config::overlay(std::move(runtime_guarantees_), {rule});
+    }
     resolve_all();
 }
 
@@ -153,10 +167,11 @@ const Account* Accounts::obstacle_to(const Guarantee& guarantee) const {
         return account.key == rule.key ||
                (rule.kind == AccountKind::kCgroup && cgroup_match(rule.key, account.key));
     };
-    // One that others share can be used up by them, unless it is as large as the pools.
+    // One that others share can be used up by their slices, or if it is in bytes by their charges.
     const auto hinders = [&](const Account& account) {
         const bool shared = !is_own(account) && account.kind >= AccountKind::kGroup;
-        return account.limit < (shared ? total_ : guarantee.bytes);
+        if (shared) return account.limits_charges || account.limit < total_;
+        return account.limit < guarantee.bytes || account.room() < guarantee.unused();
     };
     const auto may_cover = [&](const Account& account) {
         if (account.kind == AccountKind::kCgroup && account.key == "/") return true;

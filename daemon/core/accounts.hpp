@@ -54,6 +54,8 @@ public:
     const Guarantees& guarantees() const { return guarantees_; }
     // Oldest first.
     const std::vector<QuotaRule>& runtime_guarantees() const { return runtime_guarantees_; }
+    // Those that would be left under another file.
+    std::vector<QuotaRule> runtime_guarantees(const config::Policy& file) const;
     const std::vector<config::Tenant>& runtime_tenants() const { return runtime_tenants_; }
     // By name. The file's word on one counts.
     const std::map<std::string, config::Tenant>& tenants() const { return tenants_; }
@@ -87,6 +89,7 @@ private:
     void resolve(Account& account) const;
     void resolve_all();
     bool lasting(const Account& account) const;
+    bool is_orphan(const QuotaRule& rule, const config::Policy& file) const;
     void prune();
     std::string remedy(const Account& account) const;
 

@@ -103,7 +103,8 @@ Refusal Claims::no_space(const Owner& owner, const Route& route, bool ever,
     const std::array<std::pair<uint64_t, std::string_view>, 4> parts = {{
         {leased - std::min(leased, idle.bytes) + claimed,
          "release memory, wait with a timeout, or see pinmemctl list clients"},
-        {idle.bytes, "see pinmemctl list slices, and remove idle names with pinmemctl rm"},
+        {idle.bytes,
+         "see pinmemctl list slices, and remove idle names with pinmemctl rm or revoke"},
         {kept, "see pinmemctl guarantee, or wait with a timeout"},
         {missing, "see pinmemctl doctor, or wait with a timeout"},
     }};

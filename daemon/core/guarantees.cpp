@@ -5,12 +5,15 @@ namespace pinmem::core {
 void Guarantees::update(const std::vector<QuotaRule>& file, const std::vector<QuotaRule>& runtime,
                         uint64_t total_bytes) {
     const std::vector<QuotaRule> rules = config::overlay(file, runtime);
-    std::erase_if(list_,
-                  [&](const auto& old) { return std::ranges::count(rules, old->rule) == 0; });
+    std::erase_if(list_, [&](const auto& old) {
+        const auto rule = std::ranges::find(rules, old->rule.account(), &QuotaRule::account);
+        return rule == rules.end() || rule->limit.of(total_bytes) > old->rule.limit.of(total_bytes);
+    });
     for (const QuotaRule& rule : rules) {
         auto guarantee = find(rule.account());
         if (!guarantee)
             guarantee = list_.emplace_back(std::make_shared<Guarantee>(Guarantee{rule}));
+        guarantee->rule = rule;
         guarantee->source =
             std::ranges::count(runtime, rule) > 0 ? RuleSource::kRuntime : RuleSource::kFile;
         guarantee->bytes = rule.limit.of(total_bytes);
@@ -44,10 +47,13 @@ std::shared_ptr<Guarantee> Guarantees::find_for(const Identity& who) const {
     if (list_.empty()) return nullptr;
     std::vector candidates = {find({AccountKind::kTenant, who.tenant}),
                               find_for_cgroup(who.cgroup)};
-    if (who.tenant.empty()) candidates.push_back(find({AccountKind::kUser, concat(who.uid)}));
-    candidates.push_back(find({AccountKind::kGroup, concat(who.gid)}));
-    for (const uint32_t gid : who.groups) {
-        candidates.push_back(find({AccountKind::kGroup, concat(gid)}));
+    // A tenant's container chooses its own ids.
+    if (who.tenant.empty()) {
+        candidates.push_back(find({AccountKind::kUser, concat(who.uid)}));
+        candidates.push_back(find({AccountKind::kGroup, concat(who.gid)}));
+        for (const uint32_t gid : who.groups) {
+            candidates.push_back(find({AccountKind::kGroup, concat(gid)}));
+        }
     }
     const auto found =
         std::ranges::find_if(candidates, [](const auto& each) { return each && each->bytes > 0; });

@@ -20,7 +20,7 @@ struct Allowance {
 
 class Guarantees {
 public:
-    // Oldest first. One whose size changes becomes the newest.
+    // Oldest first. One that is raised becomes the newest.
     using List = std::vector<std::shared_ptr<Guarantee>>;
 
     // A run-time rule beats the file's for the same account. Shares are of `total_bytes`.

@@ -212,7 +212,9 @@ Status Names::publish(const Owner& caller, LeaseId id, const std::string& metada
     if (lease != nullptr && !lease->naming) {
         return fail(EINVAL, "only a named slice can be published (give acquire a name)");
     }
-    if (lease == nullptr || !lease->naming || !lease->naming->linked) {
+    // Anybody can guess an id, so the errors below are only for those who could list the name.
+    if (lease == nullptr || !lease->naming ||
+        may_list(caller.identity, *lease) == Access::kDenied) {
         return fail(ENOENT, "the slice cannot be published: its name was removed, or pinmemd was ",
                     "stopped since it was created (create it again)");
     }

@@ -78,7 +78,8 @@ Status SettingsStore::check_guarantees(const Settings& settings,
                                        const std::vector<config::QuotaRule>& more) const {
     const auto& runtime = accounts_.runtime_guarantees();
     return config::check_guarantees(
-        config::overlay(settings.file.guarantees, config::overlay(runtime, more)),
+        config::overlay(settings.file.guarantees,
+                        config::overlay(accounts_.runtime_guarantees(settings.file), more)),
         config::total_bytes(settings.pools()),
         config::overbooked(config::overlay(settings_.file.guarantees, runtime),
                            config::total_bytes(settings_.pools())));

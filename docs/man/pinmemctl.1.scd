@@ -149,7 +149,7 @@ with ms, s, m, h or d; a plain number is seconds.
 	SIGBUS. _KIND_ is slice (by id), process, user, tenant, cgroup or cgroup-all.
 	process and cgroup spare published persistent slices.
 
-	With *--spare-shared*, every published slice stays with whoever maps it. A
+	With *--spare-shared*, every named slice stays with whoever maps it. A
 	persistent one that _KIND_ covers loses its name.
 
 *reload*

@@ -51,6 +51,25 @@ FIGURES = (
         "the same among 1,000 clients, against 10",
         " times",
     ),
+    (
+        "16 MiB beside a user that churns, times its quiet median",
+        "16 MiB [beside a user](fairness.md) that churns an 8 MiB quota, against a quiet one",
+        " times",
+    ),
+    ("the least of the pool that was ready meanwhile, %", "the least stock meanwhile", "%"),
+    (
+        "a lone user's cycle under an 8 MiB quota, times that without",
+        "that user's cycle when alone, against one that is not paced",
+        " times",
+    ),
+    *(
+        (
+            f"16 MiB past 4000 requests that wait {reason}, times that with none",
+            f"16 MiB past 4,000 requests that wait {reason}, against none",
+            " times",
+        )
+        for reason in ("over their quota", "for space", "for a name")
+    ),
     ("kill -9 to the refund of 1 GiB, ms", "from `kill -9` to the refund of 1 GiB", " ms"),
     ("idle daemon, MiB beside its pool", "an idle daemon's memory beside its pool", " MiB"),
     (

@@ -90,7 +90,7 @@ TEST_F(Charges, OverALimitOnCountsOrOfAnAbsurdSizeAreNotOverAQuota) {
     EXPECT_CONTAINS(refusal(SIZE_MAX, EINVAL), "64 TiB");
     std::vector<Charge> held;
     for (int i = 0; i < 4; ++i) held.emplace_back(client_, kMiB);
-    EXPECT_CONTAINS(refusal(kMiB, ENOBUFS), "4 of 4 extents");
+    EXPECT_CONTAINS(refusal(1, ENOBUFS), "4 of 4 extents");
 }
 
 TEST_F(Charges, CountNothingWithoutADaemonIfThereIsAFallback) {

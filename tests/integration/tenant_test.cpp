@@ -44,6 +44,13 @@ TEST_F(Tenants, HaveTheirOwnNamesAndQuotas) {
                     "tenant a holds 6 MiB of 8 MiB (6 MiB of it in idle named slices)");
     EXPECT_EQ(host.stats().user_bytes, 6 * kMiB);
 
+    // Nor does a guessed id tell it another's name.
+    RawClient guesser = must(RawClient::connect(daemon_.tenant_socket("a")));
+    for (const Client* other : {&host, &b}) {
+        const protocol::Publish guess{other->list().at(0).info.id};
+        EXPECT_EQ(error_of(guesser.call<protocol::Done>(guess)), ENOENT);
+    }
+
     // Root there is no administrator, and cannot reach the host's name of the same owner.
     const pinmem_remove_options roots{.flags = PINMEM_OTHER_OWNER, .owner = ::geteuid()};
     must(a.remove("data", roots));
@@ -146,12 +153,30 @@ TEST_F(Tenants, OutlastARestartWithTheirGuaranteesAndDirectories) {
 TEST_F(Tenants, ComeAndGoWithTheFile) {
     must(client_of("a").acquire(2 * kMiB, kKept).publish());
     must(bus_.call("SetQuotaText", {"tenant", "a", "4M"}));
+    must(bus_.call("SetGuaranteeText", {"tenant", "a", "30M"}));
     EXPECT_CONTAINS(message_of(bus_.call("RemoveTenant", {"a"})), "in the configuration");
     reload("[tenant.c]\nquota = '25%'\nguarantee = '4M'\n");
     daemon_.wait_until_idle();
     EXPECT_EVENTUALLY(!exists(daemon_.tenant_socket("a")));
     EXPECT_EQ(client_of("c").stats().user_limit, 8 * kMiB);
     EXPECT_FALSE(contains(must(bus_.call("GetConfig")).at(0).text, "tenant.\"a\""));
+}
+
+TEST_F(Tenants, ThatWentWhileNoDaemonRanLeaveNoDirectoryForASuccessor) {
+    daemon_.stop();
+    daemon_.options().config = pool_;
+    daemon_.start();
+    const std::string socket = daemon_.tenant_socket("a");
+    EXPECT_EVENTUALLY(!exists(socket.substr(0, socket.rfind('/'))));
+}
+
+TEST_F(Tenants, SparingSharedSlicesSparesUnpublishedOnesToo) {
+    const Client a = client_of("a");
+    const Slice shared = a.acquire_filled(2 * kMiB, 's', {.name = "shared"});
+    const Slice own = a.acquire(2 * kMiB);
+    EXPECT_EQ(must(bus_.call("RevokeUnshared", {"tenant", "a"})).at(0).number, 1U);
+    EXPECT_TRUE(raises_sigbus(own.bytes().data()));
+    EXPECT_FALSE(raises_sigbus(shared.bytes().data()));
 }
 
 TEST_F(Tenants, BadRequestsChangeNothing) {

@@ -366,6 +366,7 @@ TEST_F(ConfigFile, AnyNameThatACommandTakesIsWrittenSoThatItLoadsBack) {
                                             std::string(1100, '.'),
                                             std::string(300, '[')};
     std::mt19937 random(1);
+    EXPECT_EQ(must(resolve_account("cgroup", "/a/|/sys/fs/cgroup/b/")).key, "/a|/b");
     const Config base = must(read(kPool));
     unsigned taken = 0;
     for (int round = 0; round < 1000; ++round) {

@@ -58,14 +58,16 @@ TEST_F(Guarantees, NewOneTakesNothingFromLeasesOrOlderOnesAndIsMetAsLeasesEnd) {
     const core::LeaseId lease = get(3, 40 * kMiB).lease;
     guarantee(AccountKind::kUser, "2", 32);
     EXPECT_EQ(std::tuple(shortfall("1"), shortfall("2")), std::tuple(0U, 24 * kMiB));
-    EXPECT_EQ(code(get(2, 10 * kMiB)), ENOSPC);
+    guarantee(AccountKind::kUser, "1", 14);
+    EXPECT_EQ(shortfall("1"), 0U);
+    EXPECT_EQ(code(get(2, 12 * kMiB)), ENOSPC);
     EXPECT_EQ(code(get(3, 2 * kMiB)), ENOSPC);
-    ask(3, 20 * kMiB, kHour);
+    ask(3, 22 * kMiB, kHour);
     const uint64_t guaranteed = ask(2, 32 * kMiB, kHour);
     EXPECT_TRUE(run().empty());
     end(lease);
     EXPECT_EQ(only(run()).request.caller.request, guaranteed);
-    EXPECT_EQ(code(get(1, 16 * kMiB)), 0);
+    EXPECT_EQ(code(get(1, 14 * kMiB)), 0);
 }
 
 TEST_F(Guarantees, CountOnceOverAllPoolsAndAllTheCgroupsThatTheyMatch) {
@@ -89,8 +91,8 @@ TEST_F(Guarantees, LeaseDrawsOnTheMostSpecificAndFollowsTheRules) {
     books.submit(request(owner(2, 7, "/a/b/c"), 4 * kMiB));
     run();
     for (const auto& [kind, key] : keys) guarantee(kind, key, 8);
-    // The tenant takes its user's place.
-    for (size_t i = 0; const uint64_t mib : {2, 6, 6, 6, 4, 6}) {
+    // A tenant draws on no user's or group's.
+    for (size_t i = 0; const uint64_t mib : {2, 6, 6, 6, 4, 4}) {
         EXPECT_EQ(of(keys[i].first, keys[i].second).used, mib * kMiB) << i;
         accounts.unset_guarantee(keys[i++]);
     }
@@ -110,7 +112,7 @@ TEST_F(Guarantees, QuotaThatCanDefeatOneIsFound) {
         const auto client = owner(1, 7, "/a/job");
         EXPECT_EQ(obstacle(), "7");
     }
-    limit(AccountKind::kCgroup, "/", 48 * kMiB);
+    limit(AccountKind::kCgroup, "/", kGiB);  // which others' charges can fill
     EXPECT_EQ(obstacle(), "/");
 }
 
@@ -133,8 +135,14 @@ TEST_F(HoldingUp, EndsAfterTenSecondsAndTheWaiterKeepsItsPlace) {
 }
 
 TEST_F(HoldingUp, IsNotProlongedByAskingAgain) {
-    accounts.configure({.limits = {.hold_up_ms = 4000}});
     get(1, 32 * kMiB);
+    // A period from before a reload does not count.
+    accounts.configure({.limits = {.hold_up_ms = kUnlimited}});
+    ask(2, 64 * kMiB, 1);
+    run();
+    now += seconds(1);
+    run();
+    accounts.configure({.limits = {.hold_up_ms = 4000}});
     std::string passes;
     for (int second = 0; second < 12; ++second, now += seconds(1)) {
         ask(2, 64 * kMiB, kHour);

@@ -69,7 +69,7 @@ protected:
     std::optional<core::AccountKey> guarantee_of(uint32_t pid) const {
         const std::vector<core::AccountKey> keys = keys_of(pid);
         for (const size_t index :
-             tenant_of(pid).empty() ? std::array{4, 3, 1, 2} : std::array{1, 4, 3, 2}) {
+             tenant_of(pid).empty() ? std::vector{4, 3, 1, 2} : std::vector{1, 4, 3}) {
             if (guarantees_.contains(keys.at(index))) return keys.at(index);
         }
         return std::nullopt;

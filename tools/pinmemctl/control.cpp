@@ -185,7 +185,7 @@ Commands control_commands() {
          {needed("KIND", "slice, process, user, tenant, cgroup or cgroup-all"),
           needed("NAME", "A slice's id, a pid, a user, a tenant, or a cgroup path or pattern"),
           {"--spare-shared",
-           "Leave published slices to whoever maps them; persistent ones lose their names",
+           "Leave named slices to whoever maps them; persistent ones lose their names",
            Argument::Type::kFlag}},
          "The data is lost, and a holder that touches the memory gets SIGBUS.\n"
          "process and cgroup spare published persistent slices; the other kinds do not."},

@@ -107,7 +107,9 @@ Labels account_labels(const Json& account) {
 void add_accounts(Exposition& out, const Json& accounts) {
     for (const Figure& figure : std::initializer_list<Figure>{
              {"account_used_bytes", "used_bytes",
-              "Bytes charged to a user, group, cgroup or tenant."},
+              "Bytes in the slices of a user, group, cgroup or tenant."},
+             {"account_charged_bytes", "charged_bytes",
+              "Bytes that its programs pinned elsewhere."},
              {"account_peak_bytes", "peak_bytes", "The most that the account has held."},
              {"account_limit_bytes", "limit_bytes", "The account's quota, if it has one."},
              {"account_refusals_total", "refusals",
@@ -185,6 +187,7 @@ void add_daemon(Exposition& out, const Json& summary) {
     for (const Figure& figure : std::initializer_list<Figure>{
              {"connections", "connections", "Open client connections."},
              {"slices", "slices", "Slices that are out."},
+             {"charged_bytes", "charged_bytes", "Bytes that programs pinned elsewhere."},
              {"waiting_requests", "waiting_requests", "Requests that are waiting."},
              {"unstored_extents", "unstored_extents", "Extents that do not fit in the fd store."},
              {"guaranteed_bytes", "guaranteed_bytes", "The sum of all guarantees."},

@@ -85,17 +85,21 @@ std::string pools_view(const Json& pools) {
 }
 
 std::string quotas_view(const Json& accounts) {
-    Table table({"KIND", ">LIMIT", ">USED", ">PEAK", ">REFUSED", "USE", "SOURCE", "NAME"});
+    Table table(
+        {"KIND", ">LIMIT", ">USED", ">CHARGED", ">PEAK", ">REFUSED", "USE", "SOURCE", "NAME"});
     for (const Json& account : accounts) {
         const uint64_t limit = number(account, "limit_bytes");
         const uint64_t used = number(account, "used_bytes");
+        const uint64_t taken =
+            used + (flag(account, "limits_charges") ? number(account, "charged_bytes") : 0);
         const std::string name = text_of(account, "name");
         const std::string rule = text_of(account, "rule");
         const bool real = flag(account, "is_account");
         table.add({text_of(account, "kind"), short_size(limit), real ? short_size(used) : "",
+                   real ? size(account, "charged_bytes") : "",
                    real ? size(account, "peak_bytes") : "", real ? digits(account, "refusals") : "",
                    real && limit != kUnlimited
-                       ? bar({{used, used > limit ? '!' : '#'}}, limit, kQuotaBarWidth)
+                       ? bar({{taken, taken > limit ? '!' : '#'}}, limit, kQuotaBarWidth)
                        : "",
                    text_of(account, "source"),
                    rule.empty() || rule == name ? name : concat(name, " (", rule, ")")});
@@ -118,15 +122,15 @@ std::string guarantees_view(const Json& guarantees) {
 }
 
 std::string tenants_view(const Json& tenants) {
-    Table table({"NAME", ">LIMIT", ">GUARANTEED", ">USED", ">PERSISTENT", ">PEAK", ">REFUSED",
-                 ">CONNECTIONS", "HOST-NAMES", "SOURCE", "SOCKET"});
+    Table table({"NAME", ">LIMIT", ">GUARANTEED", ">USED", ">CHARGED", ">PERSISTENT", ">PEAK",
+                 ">REFUSED", ">CONNECTIONS", "HOST-NAMES", "SOURCE", "SOCKET"});
     for (const Json& tenant : tenants) {
         table.add({text_of(tenant, "name"), size(tenant, "limit_bytes"),
                    size(tenant, "guaranteed_bytes"), size(tenant, "used_bytes"),
-                   size(tenant, "persistent_bytes"), size(tenant, "peak_bytes"),
-                   digits(tenant, "refusals"), digits(tenant, "connections"),
-                   flag(tenant, "host_names") ? "yes" : "no", text_of(tenant, "source"),
-                   text_of(tenant, "socket")});
+                   size(tenant, "charged_bytes"), size(tenant, "persistent_bytes"),
+                   size(tenant, "peak_bytes"), digits(tenant, "refusals"),
+                   digits(tenant, "connections"), flag(tenant, "host_names") ? "yes" : "no",
+                   text_of(tenant, "source"), text_of(tenant, "socket")});
     }
     return table.render("No tenants.");
 }
@@ -137,13 +141,13 @@ std::string clients_view(const Json& clients) {
         const uint64_t bytes = number(client, "waiting_bytes");
         return bytes == 0 ? count : concat(count, " (", short_size(bytes), ")");
     };
-    Table table({">PID", "USER", ">USED", ">NAMED", ">PEAK", ">LIMIT", ">ROOM", ">SLICES", ">WAIT",
-                 ">REFUSED", "COMMAND", "LIMITED-BY", "TENANT/CGROUP"});
+    Table table({">PID", "USER", ">USED", ">NAMED", ">CHARGED", ">PEAK", ">LIMIT", ">ROOM",
+                 ">SLICES", ">WAIT", ">REFUSED", "COMMAND", "LIMITED-BY", "TENANT/CGROUP"});
     for (const Json& client : largest_first(clients)) {
         const std::string account = text_of(client, "limited_by");
         table.add({digits(client, "pid"), text_of(client, "user"), size(client, "used_bytes"),
-                   size(client, "named_bytes"), size(client, "peak_bytes"),
-                   size(client, "limit_bytes"),
+                   size(client, "named_bytes"), size(client, "charged_bytes"),
+                   size(client, "peak_bytes"), size(client, "limit_bytes"),
                    account.empty() ? "" : size(client, "headroom_bytes"), digits(client, "slices"),
                    waits(client), digits(client, "refusals"), text_of(client, "command"), account,
                    tenant_or_cgroup(client)});
@@ -172,14 +176,17 @@ std::string slices_view(const Json& slices) {
 }
 
 std::string activity_view(const Json& summary) {
+    const uint64_t charged = number(summary, "charged_bytes");
     const uint64_t paced = number(summary, "paced_requests");
-    return concat("Now: ", counted(number(summary, "connections"), "connection"), ", ",
-                  counted(number(summary, "slices"), "slice"), ", ",
-                  number(summary, "waiting_requests"),
-                  " waiting\nSince the start: ", counted(number(summary, "grants"), "grant"),
-                  "; refused ", number(summary, "quota_refusals"), " by quota, ",
-                  number(summary, "space_refusals"), " for space, ", number(summary, "timeouts"),
-                  " on timeout", paced == 0 ? "" : concat("; ", paced, " paced"), "\n");
+    return concat(
+        "Now: ", counted(number(summary, "connections"), "connection"), ", ",
+        counted(number(summary, "slices"), "slice"), ", ", number(summary, "waiting_requests"),
+        " waiting",
+        charged == 0 ? "" : concat(", ", format_size(charged), " pinned elsewhere and charged"),
+        "\nSince the start: ", counted(number(summary, "grants"), "grant"), "; refused ",
+        number(summary, "quota_refusals"), " by quota, ", number(summary, "space_refusals"),
+        " for space, ", number(summary, "timeouts"), " on timeout",
+        paced == 0 ? "" : concat("; ", paced, " paced"), "\n");
 }
 
 std::string name_state(const Json& slice) {
@@ -214,8 +221,9 @@ std::string obstacle_note(const Json& guarantee) {
 
 std::vector<Json> largest_first(const Json& clients) {
     std::vector<Json> sorted = clients;
-    std::ranges::stable_sort(sorted, std::greater<>(),
-                             [](const Json& client) { return number(client, "used_bytes"); });
+    std::ranges::stable_sort(sorted, std::greater<>(), [](const Json& client) {
+        return number(client, "used_bytes") + number(client, "charged_bytes");
+    });
     return sorted;
 }
 

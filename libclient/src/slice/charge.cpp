@@ -1,5 +1,6 @@
 #include "libclient/src/slice/charge.hpp"
 
+#include "common/size.hpp"
 #include "libclient/src/slice/slice.hpp"
 
 pinmem_charged::~pinmem_charged() {
@@ -17,6 +18,8 @@ Result<std::unique_ptr<pinmem_charged>> charge(pinmem_client& client, size_t byt
                                                const pinmem_charge_options& options) {
     auto charged = std::make_unique<pinmem_charged>(&client);
     if (bytes == 0) return charged;
+    // Memory is pinned by the page.
+    bytes = std::max(bytes, round_up(bytes, system_page_size()));
     const protocol::Charge message{bytes, options.device, options.inode, options.offset};
     Request request{[&](uint64_t id, uint32_t) { return protocol::encode(id, message); }};
     Assembly assembly(charged->mapping, 0);

@@ -55,10 +55,17 @@ void expect_commands_refused(const Node& node, const std::string& refusal) {
         {"ResetPoolSize", {""s}},
         {"SetCuda", {false}},
         {"Revoke", {"user"s, "root"s}},
+        {"RevokeUnshared", {"user"s, "root"s}},
+        {"SetGuarantee", {"user"s, "root"s, kMiB}},
+        {"SetGuaranteeText", {"user"s, "root"s, "1M"s}},
+        {"UnsetGuarantee", {"user"s, "root"s}},
+        {"AddTenant", {"web"s, "1M"s, ""s, false}},
+        {"RemoveTenant", {"web"s}},
         {"Reload", {}},
     };
-    const std::vector<std::string> readers = {"ListPools", "ListQuotas", "ListClients",
-                                              "ListSlices", "GetConfig"};
+    const std::vector<std::string> readers = {"ListPools",  "ListQuotas",     "ListClients",
+                                              "ListSlices", "ListGuarantees", "ListTenants",
+                                              "GetConfig"};
     const std::string before = must(node.bus.call("GetConfig")).at(0).text;
     const auto as_nobody = [&] {
         for (const auto& [method, arguments] : commands) {

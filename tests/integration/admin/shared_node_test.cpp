@@ -53,6 +53,19 @@ TEST(GuaranteeCommands, AQuotaThatCanDefeatOneIsNamed) {
     expect_metrics(node, {R"(account_guarantee_obstructed{kind="user",name="games"} 1)"});
 }
 
+TEST(Listings, ShowChargesAndTheGuaranteeThatTheyCanDefeat) {
+    const Node node(small_pool() + "[quota.cgroup]\n'/' = '1G'\n[guarantee.user]\ngames = '8M'\n");
+    RawClient client = node.daemon.connect();
+    client.send(protocol::Charge{500 * kMiB});
+    const RawSlice charge = must(client.receive_slice());
+    EXPECT_CONTAINS(node.ok({"status"}), "500 MiB pinned elsewhere");
+    EXPECT_CONTAINS(node.ok({"quota"}), " 500M ");
+    EXPECT_CONTAINS(node.ok({"list", "clients"}), " 500M ");
+    EXPECT_CONTAINS(doctor_says(node, "guarantees"), "the quota of cgroup /");
+    expect_metrics(node, {"charged_bytes 524288000",
+                          R"(account_charged_bytes{kind="cgroup",name="/"} 524288000)"});
+}
+
 TEST(TenantCommands, ATenantIsAddedShownAndRemoved) {
     const Node node;
     const std::string socket =
