@@ -172,9 +172,9 @@ case_persistent_slices_can_be_kept() {
 }
 
 case_a_booking_is_kept_for_its_job() {
+    start_client outsider # first, or it would inherit the job's input and keep that open
     start_job booked --gres=pinmem:96M
     ask booked stats
-    start_client outsider
     refused outsider "acquire 34M" ENOSPC
     ask outsider "acquire 32M"
     ask booked "acquire 96M" release
