@@ -3,14 +3,22 @@
 #include <pthread.h>
 
 #include <system_error>
+#include <utility>
 
 namespace pinmem {
+namespace {
+
+constexpr std::chrono::milliseconds kStalledAfter{10};
+constexpr size_t kMostThreads = 1024;
+
+}  // namespace
 
 Lane::Lane(Reactor& reactor, std::string name, unsigned max_threads, std::function<void()> prepare)
     : reactor_(reactor),
       name_(std::move(name)),
-      threads_for_each_(max_threads),
-      prepare_(std::move(prepare)) {
+      max_threads_(max_threads),
+      prepare_(std::move(prepare)),
+      check_(reactor, [this] { check_progress(); }) {
     // The first thread starts now, so that a later failure to start one loses no job.
     threads_.emplace_back([this] { serve(); });
 }
@@ -20,18 +28,31 @@ void Lane::submit(std::function<void()> job, Party party) {
         const std::lock_guard lock(mutex_);
         if (stopped_) return;
         Share& share = shares_[party];
-        if (share.admitted == threads_for_each_) return share.behind.push_back(std::move(job));
+        if (share.admitted == max_threads_) return share.behind.push_back(std::move(job));
         ++share.admitted;
         jobs_.emplace_back(party, std::move(job));
-        if (busy_ + jobs_.size() > threads_.size() && threads_.size() < max_threads_) {
-            try {
-                threads_.emplace_back([this] { serve(); });
-            } catch (const std::system_error&) {
-                max_threads_ = threads_.size();
-            }
-        }
+        if (lacks_threads() && threads_.size() < max_threads_) add_thread();
+        if (lacks_threads() && !check_.running()) check_.start(kStalledAfter);
     }
     wake_.notify_one();
+}
+
+void Lane::add_thread() {
+    try {
+        threads_.emplace_back([this] { serve(); });
+    } catch (const std::system_error&) {
+        return;  // the next check tries again
+    }
+}
+
+void Lane::check_progress() {
+    const std::lock_guard lock(mutex_);
+    if (stopped_ || !lacks_threads()) return;
+    if (!std::exchange(progressed_, false)) {
+        const size_t wanted = std::min(busy_ + jobs_.size(), kMostThreads);
+        for (size_t count = threads_.size(); count < wanted; ++count) add_thread();
+    }
+    check_.start(kStalledAfter);
 }
 
 void Lane::stop() {
@@ -61,6 +82,7 @@ void Lane::serve() {
         job = nullptr;  // what it holds may be slow to destroy
         lock.lock();
         --busy_;
+        progressed_ = true;
         Share& share = shares_.at(party);
         if (!share.behind.empty()) {
             jobs_.emplace_back(party, std::move(share.behind.front()));

@@ -1,8 +1,8 @@
 // Workers, for whatever can take long. A lane is one queue, so work in different lanes never waits
 // for each other. It starts a thread only when all that it has are busy, up to its limit.
 //
-// Some jobs block for as long as a client likes. Those name whose they are, and each such party has
-// the limit to itself, so that it holds up only its own jobs.
+// Some jobs block for as long as a client likes. Those name whose they are. No party runs more jobs
+// than the limit, and when one has stalled all threads, the lane starts more for the others.
 #pragma once
 
 #include <condition_variable>
@@ -31,7 +31,6 @@ public:
     Lane& operator=(const Lane&) = delete;
     ~Lane() { stop(); }
 
-    // Safe on any thread.
     void submit(std::function<void()> job, Party party = 0);
 
     // Runs `work` here, and then `done` with its result on the loop's thread.
@@ -57,11 +56,14 @@ private:
     };
 
     void serve();
+    // These two are called with the mutex.
+    bool lacks_threads() const { return busy_ + jobs_.size() > threads_.size(); }
+    void add_thread();
+    void check_progress();
 
     Reactor& reactor_;
     std::string name_;
-    unsigned threads_for_each_;
-    size_t max_threads_ = 1024;
+    unsigned max_threads_;
     std::function<void()> prepare_;
 
     std::mutex mutex_;
@@ -70,6 +72,8 @@ private:
     std::map<Party, Share> shares_;
     std::vector<std::thread> threads_;
     size_t busy_ = 0;
+    bool progressed_ = false;  // since the last check
+    Timer check_;
     bool stopped_ = false;
 };
 

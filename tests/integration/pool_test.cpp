@@ -222,7 +222,7 @@ TEST(Reload, OfABadFileChangesNothing) {
 TEST(Reload, RefusesAFifoAndADeepTreeAndGoesOn) {
     const Daemon daemon({.config = pool_toml("8M")});
     const std::string drop_in = daemon.dir() / "pinmem.d/x.toml";
-    ASSERT_EQ(::mkdir((daemon.dir() / "pinmem.d").c_str(), 0755), 0);
+    ::mkdir((daemon.dir() / "pinmem.d").c_str(), 0755);  // the harness may have
     ASSERT_EQ(::mkfifo(drop_in.c_str(), 0644), 0);
     daemon.process().signal(SIGHUP);
     ASSERT_TRUE(daemon.wait_for_log(drop_in + " is a FIFO"));
