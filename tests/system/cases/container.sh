@@ -84,7 +84,7 @@ case_tenants_have_their_own_names_and_outlast_a_crash() {
     pinmemctl tenant remove second
     wait_for property_is LeasedBytes $((8 * M))
     ask second verify
-    kill_client second
+    systemctl kill --signal=KILL first.scope second.scope
     wait_for property_is LeasedBytes 0
     wait_for settled
 }
