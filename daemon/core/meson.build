@@ -10,6 +10,7 @@ daemon_sources += files(
   'pool.cpp',
   'pools.cpp',
   'queue.cpp',
+  'refusals.cpp',
   'rulebook.cpp',
   'waiters.cpp',
 )
