@@ -164,7 +164,7 @@ TEST_F(Tenants, ComeAndGoWithTheFile) {
 
 TEST_F(Tenants, ThatWentWhileNoDaemonRanLeaveNoDirectoryForASuccessor) {
     daemon_.stop();
-    daemon_.options().config = pool_;
+    daemon_.write_config(pool_);
     daemon_.start();
     const std::string socket = daemon_.tenant_socket("a");
     EXPECT_EVENTUALLY(!exists(socket.substr(0, socket.rfind('/'))));
