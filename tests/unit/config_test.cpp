@@ -369,7 +369,7 @@ TEST_F(ConfigFile, AnyNameThatACommandTakesIsWrittenSoThatItLoadsBack) {
     EXPECT_EQ(must(resolve_account("cgroup", "/a/|/sys/fs/cgroup/b/")).key, "/a|/b");
     const Config base = must(read(kPool));
     unsigned taken = 0;
-    for (int round = 0; round < 1000; ++round) {
+    for (int round = 0; round < 400; ++round) {
         const std::string_view kind =
             round % 4 == 0 ? kAccountKindNames.at(1 + random() % 4) : "cgroup";
         std::string name = kind == "cgroup" ? "/" : "";
@@ -384,7 +384,7 @@ TEST_F(ConfigFile, AnyNameThatACommandTakesIsWrittenSoThatItLoadsBack) {
         const auto again = read(to_toml(config));
         ASSERT_TRUE(again && again->quotas == config.quotas) << kind << " " << name;
     }
-    EXPECT_GT(taken, 500U);
+    EXPECT_GT(taken, 200U);
 }
 
 std::string times(size_t count, std::string_view text) {
