@@ -1,5 +1,5 @@
-// The CUDA driver's allocations and copies. Only pinmemctl's doctor and bench make any, so the
-// library and the daemon do not load them.
+// The CUDA driver's allocations and copies. Only pinmemctl and the preload library deal with them,
+// so libpinmem and the daemon do not load them.
 #pragma once
 
 #include "common/gpu/cuda_api.hpp"
@@ -8,12 +8,21 @@ namespace pinmem::gpu::cuda {
 
 using Address = unsigned long long;  // CUdeviceptr
 
-#define PINMEM_CUDA_MEMORY_FUNCTIONS(X)                           \
-    X(host_alloc, cuMemHostAlloc, (void**, size_t, unsigned))     \
-    X(host_free, cuMemFreeHost, (void*))                          \
-    X(device_alloc, cuMemAlloc_v2, (Address*, size_t))            \
-    X(device_free, cuMemFree_v2, (Address))                       \
-    X(to_device, cuMemcpyHtoD_v2, (Address, const void*, size_t)) \
+// The first two are also flags of a registration.
+inline constexpr unsigned kHostPortable = 0x01;
+inline constexpr unsigned kHostDeviceMap = 0x02;
+inline constexpr unsigned kHostWriteCombined = 0x04;
+inline constexpr int kAttributeHostPointerForRegistered = 91;
+inline constexpr int kPointerContext = 1;
+
+#define PINMEM_CUDA_MEMORY_FUNCTIONS(X)                                \
+    X(pointer_attribute, cuPointerGetAttribute, (void*, int, Address)) \
+    X(synchronize, cuCtxSynchronize, ())                               \
+    X(host_alloc, cuMemHostAlloc, (void**, size_t, unsigned))          \
+    X(host_free, cuMemFreeHost, (void*))                               \
+    X(device_alloc, cuMemAlloc_v2, (Address*, size_t))                 \
+    X(device_free, cuMemFree_v2, (Address))                            \
+    X(to_device, cuMemcpyHtoD_v2, (Address, const void*, size_t))      \
     X(to_host, cuMemcpyDtoH_v2, (void*, Address, size_t))
 
 struct MemoryApi {

@@ -56,6 +56,13 @@ static_assert(kNotRegistered == CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 static_assert(kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
 static_assert(kRegisterPortable == CU_MEMHOSTREGISTER_PORTABLE);
 static_assert(kRegisterReadOnly == CU_MEMHOSTREGISTER_READ_ONLY);
+static_assert(kHostPortable == CU_MEMHOSTALLOC_PORTABLE && kHostPortable == kRegisterPortable);
+static_assert(kHostDeviceMap == CU_MEMHOSTALLOC_DEVICEMAP);
+static_assert(kHostDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
+static_assert(kHostWriteCombined == CU_MEMHOSTALLOC_WRITECOMBINED);
+static_assert(kAttributeHostPointerForRegistered ==
+              CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+static_assert(kPointerContext == CU_POINTER_ATTRIBUTE_CONTEXT);
 static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kAttributeComputeMode == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
 static_assert(kComputeModeDefault == CU_COMPUTEMODE_DEFAULT);

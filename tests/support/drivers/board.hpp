@@ -33,12 +33,15 @@ struct GpuBoard {
     Number refuses_read_only;
     Number refuses_seams;          // a range over two mappings
     Number overwrites_last_error;  // HIP up to ROCm 6: a call that succeeds clears it
+    Number needs_device_pointers;  // a kernel cannot use the host's pointer to registered memory
+    Number skips_pinning;  // and the look at the mappings: for many ranges, or to time the caller
 
     Number calls;  // of any function
     Number initialised;
     Number active_devices;  // a bit for each device with a primary context
     Number registrations;
     Number registered_bytes;
+    Number allocated_bytes;  // the part of that which is the driver's own memory
     // Less than that for read-only memory, or where io_uring or ulimit -l forbids the pin.
     Number pinned_bytes;
     Number last_register_flags;

@@ -108,6 +108,9 @@ DRIVER_API Code cuDeviceGetName(char* name, int capacity, Device device) {
 
 DRIVER_API Code cuDeviceGetAttribute(int* value, int attribute, Device device) {
     return device_api(__func__, device, [&](CUctx_st&, int mode) {
+        if (attribute == kAttributeHostPointerForRegistered) {
+            return give(value, model().board().needs_device_pointers == 0);
+        }
         return attribute == kAttributeComputeMode ? give(value, mode) : kInvalidValue;
     });
 }
@@ -144,6 +147,14 @@ DRIVER_API Code cuDevicePrimaryCtxRelease_v2(Device device) {
     });
 }
 
+// Those who have retained the context go on using it, empty.
+DRIVER_API Code cuDevicePrimaryCtxReset_v2(Device device) {
+    return device_api(__func__, device, [&](CUctx_st& primary, int) {
+        model().remove_ranges_of(&primary);
+        return kSuccess;
+    });
+}
+
 DRIVER_API Code cuCtxCreate_v2(Context* context, unsigned /*flags*/, Device device) {
     return device_api(__func__, device, [&](CUctx_st&, int mode) {
         if (mode == kComputeModeProhibited) return kDeviceUnavailable;
@@ -160,6 +171,18 @@ DRIVER_API Code cuCtxDestroy_v2(Context context) {
         if (current() == context) --depth;
         return kSuccess;
     });
+}
+
+DRIVER_API Code cuCtxAttach(Context* context, unsigned /*flags*/) {
+    return api(__func__, Needs::kContext, [&] {
+        ++current()->references;
+        return give(context, current());
+    });
+}
+
+DRIVER_API Code cuCtxDetach(Context context) {
+    return api(__func__, Needs::kContext,
+               [&] { return --context->references > 0 ? kSuccess : cuCtxDestroy_v2(context); });
 }
 
 DRIVER_API Code cuCtxGetCurrent(Context* context) {
@@ -187,7 +210,7 @@ DRIVER_API Code cuCtxPopCurrent_v2(Context* context) {
 }
 
 DRIVER_API Code cuCtxSynchronize() {
-    return api(__func__, Needs::kContext, [] { return model().synchronize(); });
+    return api(__func__, Needs::kContext, [] { return model().synchronize_device(); });
 }
 
 DRIVER_API Code cuMemHostRegister_v2(void* base, size_t bytes, unsigned flags) {
@@ -214,18 +237,38 @@ DRIVER_API Code cuMemFree_v2(void* memory) {
     });
 }
 
-DRIVER_API Code cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
-    if (const Code code = model().enter(__func__); code != kSuccess) return code;
-    if (const Code code = cuMemAlloc_v2(memory, bytes); code != kSuccess) return code;
-    const Code code = cuMemHostRegister_v2(*memory, bytes, 0);
-    if (code != kSuccess) std::free(*memory);
-    return code;
+DRIVER_API Code cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+    return api(__func__, Needs::kContext,
+               [&] { return model().allocate(memory, bytes, flags, current()); });
+}
+
+DRIVER_API Code cuMemAllocHost_v2(void** memory, size_t bytes) {
+    return api(__func__, Needs::kContext,
+               [&] { return model().allocate(memory, bytes, 0, current()); });
 }
 
 DRIVER_API Code cuMemFreeHost(void* memory) {
-    cuCtxSynchronize();
-    const Code code = cuMemHostUnregister(memory);
-    return code == kSuccess ? cuMemFree_v2(memory) : code;
+    return api(__func__, Needs::kInit, [&] { return model().free(memory); });
+}
+
+DRIVER_API Code cuMemHostGetFlags(unsigned* flags, void* address) {
+    return api(__func__, Needs::kContext, [&] {
+        const auto found = model().find(address);
+        return found ? give(flags, found->flags) : kInvalidValue;
+    });
+}
+
+DRIVER_API Code cuMemHostGetDevicePointer_v2(void** device, void* address, unsigned flags) {
+    return api(__func__, Needs::kContext, [&] {
+        return flags == 0 && model().find(address) ? give(device, address) : kInvalidValue;
+    });
+}
+
+DRIVER_API Code cuPointerGetAttribute(const void** value, int attribute, void* address) {
+    return api(__func__, Needs::kInit, [&] {
+        const auto found = model().find(address);
+        return found && attribute == kPointerContext ? give(value, found->owner) : kInvalidValue;
+    });
 }
 
 // A shareable host allocation is a memfd, and its handle is the fd.
@@ -351,4 +394,22 @@ DRIVER_API Code cuEventQuery(void* event) {
 
 DRIVER_API Code cuEventSynchronize(void* event) {
     return api(__func__, Needs::kContext, [&] { return model().check_event(event, true); });
+}
+
+// The first versions of these have the same parameters, and the runtime still asks for some.
+
+DRIVER_API Code cuMemHostRegister(void* base, size_t bytes, unsigned flags) {
+    return cuMemHostRegister_v2(base, bytes, flags);
+}
+
+DRIVER_API Code cuDevicePrimaryCtxRelease(Device device) {
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
+
+DRIVER_API Code cuDevicePrimaryCtxReset(Device device) {
+    return cuDevicePrimaryCtxReset_v2(device);
+}
+
+DRIVER_API Code cuCtxDestroy(Context context) {
+    return cuCtxDestroy_v2(context);
 }

@@ -6,9 +6,13 @@ test_gpu_model = static_library(
   pic: true,
 )
 
+# As in the real drivers, their calls and pointers to their own functions cannot be interposed.
+test_driver_link_args = ['-Wl,-Bsymbolic-functions']
+
 test_libcuda = shared_library(
   'cuda',
-  'cuda.cpp',
+  files('cuda.cpp', 'proc_address.cpp'),
+  link_args: test_driver_link_args,
   link_whole: test_gpu_model,
   dependencies: common_dep,
   gnu_symbol_visibility: 'hidden',

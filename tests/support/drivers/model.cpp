@@ -1,5 +1,6 @@
 #include "tests/support/drivers/model.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #include <thread>
 
 #include "common/files.hpp"
+#include "common/gpu/cuda_memory_api.hpp"
 #include "common/size.hpp"
 
 namespace pinmem::test {
@@ -160,6 +162,10 @@ GpuModel::Ranges::iterator GpuModel::overlapping(uintptr_t begin, size_t bytes) 
 }
 
 int GpuModel::add_range(void* base, size_t bytes, unsigned flags, const void* owner) {
+    return add(base, bytes, flags, owner, false);
+}
+
+int GpuModel::add(void* base, size_t bytes, unsigned flags, const void* owner, bool allocated) {
     constexpr unsigned kAllFlags = 0x0f;
     const auto begin = reinterpret_cast<uintptr_t>(base);
     const auto exceeds = [](size_t value, size_t limit) { return limit != 0 && value > limit; };
@@ -169,15 +175,20 @@ int GpuModel::add_range(void* base, size_t bytes, unsigned flags, const void* ow
 
     const std::scoped_lock lock(mutex_);
     if (spoils_capture()) return kCaptureUnsupported;
-    if (overlapping(begin, bytes) != ranges_.end()) return kAlreadyRegistered;
+    if (const auto other = overlapping(begin, bytes); other != ranges_.end()) {
+        return other->second.allocated ? kInvalidValue : kAlreadyRegistered;
+    }
     if (exceeds(bytes, board_->max_range)) return kInvalidValue;
     if (exceeds(registered_bytes_ + bytes, board_->max_total)) return kOutOfMemory;
-    const Survey found = survey(begin, bytes);
+    const bool pins = board_->skips_pinning == 0;
+    const Survey found = pins ? survey(begin, bytes) : Survey{.readable_bytes = bytes};
     if (found.readable_bytes != bytes || (!found.writable && !read_only) ||
         (found.mappings > 1 && board_->refuses_seams != 0)) {
         return kInvalidValue;
     }
-    const Range& range = ranges_[begin] = {bytes, owner, pin(found.parts)};
+    const Range& range =
+        ranges_[begin] = {bytes, owner, pins ? pin(found.parts) : Fd(), flags, allocated};
+    if (allocated) board_->allocated_bytes += bytes;
     registered_bytes_ += bytes;
     board_->last_register_flags = flags;
     if (range.ring) board_->pinned_bytes += bytes;
@@ -198,6 +209,10 @@ void GpuModel::remove(Ranges::iterator range) {
         ::syscall(SYS_io_uring_register, ring.get(), IORING_UNREGISTER_BUFFERS, nullptr, 0);
         board_->pinned_bytes -= bytes;
     }
+    if (range->second.allocated) {
+        std::free(reinterpret_cast<void*>(range->first));
+        board_->allocated_bytes -= bytes;
+    }
     ranges_.erase(range);
     registered_bytes_ -= bytes;
     board_->registered_bytes -= bytes;
@@ -211,10 +226,48 @@ int GpuModel::remove_range(void* base) {
     board_->last_unregistration_ns = std::chrono::steady_clock::now().time_since_epoch().count();
     const auto range = overlapping(begin, 1);
     if (range == ranges_.end()) return kNotRegistered;
-    if (range->first != begin) return kInvalidValue;
-    if (survey(begin, 1).readable_bytes == 0) ++board_->unregistered_after_unmap;
+    if (range->first != begin || range->second.allocated) return kInvalidValue;
+    if (board_->skips_pinning == 0 && survey(begin, 1).readable_bytes == 0) {
+        ++board_->unregistered_after_unmap;
+    }
     remove(range);
     return kSuccess;
+}
+
+int GpuModel::allocate(void** base, size_t bytes, unsigned flags, const void* owner) {
+    constexpr size_t kAlignment = 4096;
+    if (base == nullptr || flags > (kHostPortable | kHostDeviceMap | kHostWriteCombined)) {
+        return kInvalidValue;
+    }
+    void* memory = nullptr;
+    if (bytes > 0) {
+        if (bytes > kTiB || ::posix_memalign(&memory, kAlignment, bytes) != 0) return kOutOfMemory;
+        // With unified addressing, every allocation is mapped for the device.
+        if (const int code = add(memory, bytes, flags | kHostDeviceMap, owner, true)) {
+            std::free(memory);
+            return code;
+        }
+    }
+    *base = memory;
+    return kSuccess;
+}
+
+int GpuModel::free(void* base) {
+    if (base == nullptr) return kSuccess;
+    std::unique_lock lock(mutex_);
+    if (spoils_capture()) return kCaptureUnsupported;
+    changed_.wait(lock, [this, goal = submitted_] { return completed_ >= goal; });
+    const auto range = ranges_.find(reinterpret_cast<uintptr_t>(base));
+    if (range == ranges_.end() || !range->second.allocated) return kInvalidValue;
+    remove(range);
+    return kSuccess;
+}
+
+std::optional<GpuModel::HostMemory> GpuModel::find(const void* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto range = overlapping(reinterpret_cast<uintptr_t>(address), 1);
+    if (range == ranges_.end()) return std::nullopt;
+    return HostMemory{range->second.flags, range->second.owner};
 }
 
 void GpuModel::remove_ranges_of(const void* owner) {
@@ -288,6 +341,14 @@ int GpuModel::synchronize() {
     return kSuccess;
 }
 
+int GpuModel::synchronize_device() {
+    if (const std::scoped_lock lock(mutex_); captured_stream_ != nullptr) {
+        capture_spoilt_ = true;
+        return kCaptureUnsupported;
+    }
+    return synchronize();
+}
+
 int GpuModel::create_event(void** event) {
     const std::scoped_lock lock(mutex_);
     last_event_ += alignof(std::max_align_t);
@@ -354,6 +415,18 @@ int GpuModel::launch(const void* graph) {
 
 void GpuModel::destroy_graph(void* graph) {
     delete static_cast<Graph*>(graph);
+}
+
+void* own_function(const std::string& name) {
+    static void* const library = [] {
+        Dl_info self{};
+        ::dladdr(reinterpret_cast<void*>(&setting), &self);
+        return ::dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    }();
+    // A preloaded dlsym has no version, so this is the C library's.
+    static const auto find =
+        reinterpret_cast<decltype(&::dlsym)>(::dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.34"));
+    return (find != nullptr ? find : ::dlsym)(library, name.c_str());
 }
 
 const char* code_name(int code) {

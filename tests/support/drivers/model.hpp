@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,12 +46,24 @@ public:
     int add_range(void* base, size_t bytes, unsigned flags, const void* owner);
     int remove_range(void* base);
     void remove_ranges_of(const void* owner);
+    // The driver's own host memory. Freeing it waits for the device.
+    int allocate(void** base, size_t bytes, unsigned flags, const void* owner);
+    int free(void* base);
+
+    struct HostMemory {
+        unsigned flags = 0;
+        const void* owner = nullptr;
+    };
+    // Of the registration or allocation that has this byte.
+    std::optional<HostMemory> find(const void* address);
 
     // `host` is whichever of the two is host memory.
     int copy(void* to, const void* from, size_t bytes, const void* host,
              const void* stream = nullptr);
     void allow(int64_t copies);
     int synchronize();
+    // The program's wait for the whole device. That spoils a capture, whatever the thread's mode.
+    int synchronize_device();
 
     int create_event(void** event);
     int destroy_event(void* event);
@@ -76,6 +89,8 @@ private:
         size_t bytes = 0;
         const void* owner = nullptr;
         Fd ring;  // holds the pin, if there is one
+        unsigned flags = 0;
+        bool allocated = false;
     };
     struct Copy {
         void* to = nullptr;
@@ -89,6 +104,7 @@ private:
     GpuModel();
     void read_environment();
     Ranges::iterator overlapping(uintptr_t begin, size_t bytes);
+    int add(void* base, size_t bytes, unsigned flags, const void* owner, bool allocated);
     void remove(Ranges::iterator range);
     [[noreturn]] void run_copies();
     // For calls that a capture forbids: whether this one fails, and spoils the capture.
@@ -116,6 +132,9 @@ private:
     bool capture_spoilt_ = false;
     Graph graph_;
 };
+
+// What this driver exports under `name`, whatever is preloaded, or null.
+void* own_function(const std::string& name);
 
 // Null for a code that the model has no name for.
 const char* code_name(int code);

@@ -21,6 +21,16 @@ Code api(const char* function, const Body& body) {
 
 }  // namespace
 
+DRIVER_API Code hipGetProcAddress(const char* name, void** function, int /*version*/,
+                                  uint64_t /*flags*/, int* status) {
+    return api(__func__, [&](GpuModel&) {
+        if (name == nullptr || function == nullptr) return kInvalidValue;
+        *function = pinmem::test::own_function(name);
+        if (status != nullptr) *status = *function == nullptr ? 1 : 0;
+        return *function != nullptr ? kSuccess : kInvalidValue;
+    });
+}
+
 // The real one is in the HSA library that libamdhip64 links.
 DRIVER_API int hsa_system_get_info(int /*attribute*/, void* value) {
     constexpr int kHsaNotInitialized = 0x100b;
@@ -67,6 +77,51 @@ DRIVER_API Code hipDeviceSynchronize() {
 DRIVER_API Code hipHostRegister(void* base, size_t bytes, unsigned flags) {
     return api(__func__,
                [&](GpuModel& model) { return model.add_range(base, bytes, flags, nullptr); });
+}
+
+DRIVER_API Code hipHostMalloc(void** memory, size_t bytes, unsigned flags) {
+    flags &= 0x0fff'ffffU;  // HIP's own, for coherence and NUMA, change nothing here
+    return api(__func__,
+               [&](GpuModel& model) { return model.allocate(memory, bytes, flags, nullptr); });
+}
+
+DRIVER_API Code hipHostAlloc(void** memory, size_t bytes, unsigned flags) {
+    return hipHostMalloc(memory, bytes, flags);
+}
+
+DRIVER_API Code hipMallocHost(void** memory, size_t bytes) {
+    return hipHostMalloc(memory, bytes, 0);
+}
+
+DRIVER_API Code hipMemAllocHost(void** memory, size_t bytes) {
+    return hipHostMalloc(memory, bytes, 0);
+}
+
+DRIVER_API Code hipHostFree(void* memory) {
+    return api(__func__, [&](GpuModel& model) { return model.free(memory); });
+}
+
+DRIVER_API Code hipFreeHost(void* memory) {
+    return hipHostFree(memory);
+}
+
+// Unlike CUDA's, it frees host memory too.
+DRIVER_API Code hipFree(void* memory) {
+    return hipHostFree(memory);
+}
+
+DRIVER_API Code hipGetDevice(int* device) {
+    return api(__func__, [&](GpuModel&) {
+        *device = 0;
+        return kSuccess;
+    });
+}
+
+DRIVER_API Code hipDeviceReset() {
+    return api(__func__, [](GpuModel& model) {
+        model.remove_ranges_of(nullptr);
+        return kSuccess;
+    });
 }
 
 DRIVER_API Code hipHostUnregister(void* base) {

@@ -2,6 +2,7 @@
 test_libhip = shared_library(
   'amdhip64',
   'hip.cpp',
+  link_args: test_driver_link_args,
   link_whole: test_gpu_model,
   dependencies: common_dep,
   gnu_symbol_visibility: 'hidden',
