@@ -105,6 +105,24 @@ import('pkgconfig').generate(
 )
 subdir('cmake')
 
+# It lies beside libpinmem, where pinmemctl looks for it. A sanitizer's runtime could not be loaded
+# into other people's programs.
+with_preload = get_option('b_sanitize') == 'none' and not meson.is_subproject()
+if with_preload
+  subdir('preload')
+  libpinmem_preload = shared_module(
+    'pinmem-preload',
+    preload_sources,
+    dependencies: libpinmem_static_dep,
+    link_args: preload_link_args,
+    link_depends: 'preload/exports.map',
+    gnu_symbol_visibility: 'hidden',
+    override_options: ['unity=on', 'unity_size=100'],
+    install: true,
+    kwargs: preload_install,
+  )
+endif
+
 if with_tests
   subdir('examples')
 endif

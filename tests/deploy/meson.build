@@ -20,7 +20,7 @@ test(
     'PREFIX': get_option('prefix'),
     'LIB_DIR': get_option('prefix') / get_option('libdir'),
   },
-  depends: test_depends + [libpinmem],
+  depends: test_depends + [libpinmem, libpinmem_preload],
   is_parallel: false,
   timeout: 900,
 )
