@@ -12,7 +12,8 @@ pinmemctl - show and control the pinned-memory service
 
 *pinmemctl* talks to *pinmemd*(8) over the system bus. Anybody may look, and only
 root may change anything. *load*, *rm* and *list names* use the daemon's socket
-instead, as does *bench*, and act as the calling user. *doctor* uses both.
+instead, as does *bench*, and act as the calling user. *doctor* uses both, and
+*run* neither.
 
 A _SIZE_ is written as in *pinmem.toml*(5): 512M, 1.5G, 25% or unlimited;
 *--size* takes neither of the last two. Units are binary. A _TIME_ is a number
@@ -200,7 +201,25 @@ with ms, s, m, h or d; a plain number is seconds.
 	*--dry-run*
 		Only says what would be removed.
 
+## Programs that do not use pinmem
+
+*run* [*--report*] -- _COMMAND_...
+	Becomes _COMMAND_, with libpinmem-preload.so put first in *LD_PRELOAD*. What it
+	and its children allocate as pinned memory through CUDA, from 2 MiB on, then
+	comes from the pool. Whatever else they pin through CUDA or HIP is charged to
+	their quotas. Over a quota that is given in bytes, the call fails with the
+	driver's out-of-memory code. With no daemon they run as they would alone. This
+	has not run on a GPU yet.
+
+	*--report*
+		At exit, each process that pinned memory says on stderr what came from the
+		pool, what was only charged, and why. If _COMMAND_ itself pinned none, it says
+		that.
+
 # EXIT STATUS
+
+For *run* it is that of _COMMAND_, or 127 if that is not found, or 126 if it
+cannot be run.
 
 *0*
 	Success. For *doctor*: no fault, though there may be warnings.
@@ -225,6 +244,7 @@ with ms, s, m, h or d; a plain number is seconds.
 # EXAMPLES
 
 ```
+pinmemctl run --report -- python train.py
 pinmemctl quota set group video 48G
 pinmemctl guarantee set user alice 16G
 pinmemctl tenant add web --quota 8G --guarantee 2G

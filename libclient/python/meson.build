@@ -31,6 +31,7 @@ python.extension_module(
 
 python.install_sources(
   'pinmem/__init__.py',
+  'pinmem/__main__.py',
   'pinmem/_arrays.py',
   'pinmem/_charge.py',
   'pinmem/_checks.py',

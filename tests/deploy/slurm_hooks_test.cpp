@@ -110,6 +110,26 @@ protected:
     std::string sluid_;
 };
 
+TEST_F(SlurmHooks, TheTaskPrologPreloadsOnlyForAJobThatBooked) {
+    const auto exports = [&](const std::string& job, const std::string& setting = "A=1") {
+        Names words = command("task-prolog", job);
+        words.insert(words.end() - 1, setting);
+        const Output output = run(words);
+        EXPECT_EQ(output.status, 0) << "that would cancel the task";
+        return output.out;
+    };
+    EXPECT_EQ(exports("7"), "");
+    EXPECT_EQ(hook("prolog"), "");
+    EXPECT_EQ(exports("7", "LD_PRELOAD=libm.so.6"),
+              concat("export LD_PRELOAD=",
+                     locate("PINMEM_TEST_PRELOAD", "libclient/libpinmem-preload.so"),
+                     ":libm.so.6\nexport ASAN_OPTIONS=verify_asan_link_order=0\n"));
+    EXPECT_EQ(exports("70"), "");
+    EXPECT_EQ(exports("7", "PINMEM_PRELOAD=no"), "");
+    daemon_->stop();
+    EXPECT_EQ(exports("7"), "");
+}
+
 TEST_F(SlurmHooks, CountBecomesTheQuota) {
     const std::vector<std::pair<std::string, std::optional<uint64_t>>> cases = {
         {"pinmem(CNT:8589934592)", 8 * kGiB},

@@ -18,11 +18,14 @@ namespace pinmem::ctl {
 // Error codes with an exit status of their own. Any other gives 1.
 inline constexpr int kBadUsage = -2;
 inline constexpr int kUnreachable = -3;
+inline constexpr int kCannotRun = -126;  // as in a shell
+inline constexpr int kNoSuchCommand = -127;
 
 struct Argument {
     enum class Type : uint8_t {
         kText,
-        kTexts,  // any number of them
+        kTexts,    // any number of them
+        kCommand,  // the rest of the line, as it is
         kFlag,
         kNumber,
         kSize,     // "64M", as a number of bytes
@@ -72,6 +75,7 @@ Commands control_commands();
 Commands config_commands();
 Commands load_commands();
 Commands rm_commands();
+Commands run_commands();
 Commands metrics_commands();
 Commands doctor_commands();
 Commands bench_commands();

@@ -50,7 +50,12 @@ _pinmemctl() {
         fi
     done
 
-    if [[ $previous == --owner ]]; then
+    if [[ ${words[0]:-} == run && (${#words[@]} -gt 1 || $current != -*) ]]; then
+        # The rest is another program's line.
+        compopt -o default 2>/dev/null
+        ((${#words[@]} == 1)) || return 0
+        candidates=$(compgen -c -- "$current")
+    elif [[ $previous == --owner ]]; then
         candidates=$(compgen -u)
     elif [[ $previous == --output || ($current != -* && -z $skip && ${words[*]} == load) ]]; then
         compopt -o default 2>/dev/null

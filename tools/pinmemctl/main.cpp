@@ -23,6 +23,7 @@ Commands all_commands() {
              list_commands(),
              control_commands(),
              config_commands(),
+             run_commands(),
              load_commands(),
              rm_commands(),
              metrics_commands(),
@@ -119,12 +120,36 @@ std::string with_arguments_cut(std::string_view error, std::span<char*> words) {
 }
 
 int report_failure(const Error& error, std::span<char*> words, bool json) {
-    const int status = error.code == kBadUsage || error.code == kUnreachable ? -error.code : 1;
+    const int status = error.code < 0 ? -error.code : 1;
     if (error.message.empty()) return status;
     const std::string message = with_arguments_cut(error.message, words);
     std::fputs(concat("pinmemctl: ", message, "\n").c_str(), stderr);
     if (json) std::puts(for_output({{"error", message}}).dump(2).c_str());
     return status;
+}
+
+// Splits off another program's command line, which starts after "--" or else at the first word that
+// is no option. CLI11 would take its options for ours, and unpack a word such as "[a,b]".
+std::vector<std::string> take_foreign_words(std::span<char*>& words, const Commands& commands) {
+    const auto skip_options = [&](size_t at) {
+        for (; at < words.size(); ++at) {
+            const std::string_view word = words[at];
+            if (word == "--" || !word.starts_with('-')) break;
+            if (word == "--timeout") ++at;
+        }
+        return std::min(at, words.size());
+    };
+    const size_t name = skip_options(1);
+    const auto takes_them = [&](const Command& command) {
+        return command.words == words[name] &&
+               std::ranges::count(command.arguments, Type::kCommand, &Argument::type) > 0;
+    };
+    if (name == words.size() || std::ranges::none_of(commands, takes_them)) return {};
+    const size_t ours = skip_options(name + 1);
+    std::span rest = words.subspan(ours);
+    if (!rest.empty() && std::string_view(rest.front()) == "--") rest = rest.subspan(1);
+    words = words.first(ours);
+    return {rest.begin(), rest.end()};
 }
 
 int run(int argc, char** argv) {
@@ -150,8 +175,10 @@ int run(int argc, char** argv) {
         parsers[command.words] = parser;
     }
 
+    std::span words(argv, argc);
+    const std::vector<std::string> foreign = take_foreign_words(words, commands);
     try {
-        app.parse(argc, argv);
+        app.parse(static_cast<int>(words.size()), argv);
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
         return failed(fail(kBadUsage, error.what(), " (see --help)"));
@@ -164,7 +191,9 @@ int run(int argc, char** argv) {
     }
     for (const Argument& argument : chosen->arguments) {
         invocation.values[argument.name] =
-            parsers.at(chosen->words)->get_option(argument.name)->results();
+            argument.type == Type::kCommand
+                ? foreign
+                : parsers.at(chosen->words)->get_option(argument.name)->results();
     }
     try {
         const Status status = chosen->run(invocation);

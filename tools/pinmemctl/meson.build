@@ -16,6 +16,7 @@ pinmemctl_sources = files(
   'metrics.cpp',
   'read_into.cpp',
   'rm.cpp',
+  'run.cpp',
   'status.cpp',
   'table.cpp',
   'top.cpp',

@@ -1,5 +1,5 @@
 install_data(
-  'slurm-prolog', 'slurm-epilog', 'slurm-hook',
+  'slurm-prolog', 'slurm-epilog', 'slurm-task-prolog', 'slurm-hook',
   install_dir: get_option('libexecdir') / 'pinmem',
   install_mode: 'rwxr-xr-x',
 )

@@ -45,7 +45,8 @@ def test_a_wheel_holds_the_whole_package_and_nothing_else(tmp_path):
     sources = ROOT / "libclient/python"
     expected = {str(path.relative_to(sources)) for path in sources.glob("pinmem/**/*.*")}
     expected = {name for name in expected if "__pycache__" not in name}
-    assert files == expected | {f"pinmem/{Path(pinmem._native.__file__).name}"}
+    built = {Path(pinmem._native.__file__).name, "libpinmem-preload.so"}
+    assert files == expected | {f"pinmem/{name}" for name in built}
     install_and_use(tmp_path / "site", wheel)
 
 

@@ -490,6 +490,9 @@ TEST(CommandLine, BashCompletesCommandsOptionsAndNames) {
     EXPECT_EQ(complete({"quota", "set", "user", "nob"}), "nobody");
     EXPECT_EQ(complete({"pool", "resize", ""}), "2M-node0");
     EXPECT_EQ(complete({"load", "file", "--re"}), "--replace");
+    EXPECT_EQ(complete({"run", "--re"}), "--report");
+    EXPECT_CONTAINS(complete({"run", "--", "bas"}), "bash");
+    EXPECT_EQ(complete({"run", "--", "ls", "--re"}), "");
     node.ok({"tenant", "add", "web", "--quota", "2M"});
     EXPECT_EQ(complete({"tenant", ""}), "list add remove");
     EXPECT_EQ(complete({"tenant", "add", "--quota", "2M", "db", "--h"}), "--help --host-names");

@@ -26,8 +26,8 @@ file_setup() {
     echo ConstrainRAMSpace=yes >/etc/slurm/cgroup.conf
 
     local node="NodeAddr=127.0.0.1 CPUs=8 RealMemory=1500 ${node_values/Gres=/Gres=other:4,}"
-    sed 's|/usr/libexec|/usr/local/libexec|; s/^GresTypes=/&other,/' $examples/slurm.conf.example \
-        >/etc/slurm/slurm.conf
+    sed 's|/usr/libexec|/usr/local/libexec|; s/^GresTypes=/&other,/; /^#TaskProlog/s/#//' \
+        $examples/slurm.conf.example >/etc/slurm/slurm.conf
     cat >>/etc/slurm/slurm.conf <<END
 ClusterName=test
 SlurmctldHost=guest(127.0.0.1)
@@ -244,4 +244,10 @@ case_hung_or_stopped_daemon_drains_no_node() {
     await test -e stopped
     await nodes_are_idle
     await hooks_warned "default quota.*not revoked"
+}
+
+case_only_a_job_that_booked_gets_the_preload_library() {
+    local count=(grep -c -m1 libpinmem-preload /proc/self/maps)
+    expect_eq "$("${AS_NOBODY[@]}" srun --quiet --gres=pinmem:16M "${count[@]}")" 1
+    expect_eq "$("${AS_NOBODY[@]}" srun --quiet "${count[@]}" 2>/dev/null)" 0
 }
