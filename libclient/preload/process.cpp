@@ -60,9 +60,11 @@ Code Process::register_range(Hook hook, void* base, const BlockInfo& info, bool 
         const auto regions = charged ? regions_of(base, info.bytes) : std::vector<Region>();
         if (charged) charged = charge_regions(claim, regions);
         if (charged.code() == EDQUOT) {
-            // Programs register twice on purpose, and take this code for success.
-            if (blocks.overlapping(base, info.bytes)) return gpu::cuda::kAlreadyRegistered;
-            return refuse(info.bytes, charged.error());
+            // Programs register twice on purpose, and know the driver's code for that.
+            const auto other = blocks.overlapping(base, info.bytes);
+            if (!other) return refuse(info.bytes, charged.error());
+            return other->kind == Kind::kRegistered ? gpu::cuda::kAlreadyRegistered
+                                                    : gpu::cuda::kInvalidValue;
         }
         if (std::ranges::all_of(regions, &Region::is_slice)) why = Outcome::kAlreadySlice;
         if (charged && may_populate) std::ranges::for_each(regions, populate_if_untouched);
@@ -80,7 +82,9 @@ Code Process::release(Hook hook, void* base, Kind kind) {
 }
 
 Code Process::refuse(size_t bytes, const Error& reason) {
-    if (report.count(Outcome::kOverQuota, bytes, reason.message)) print_refusal(reason.message);
+    if (report.count(Outcome::kOverQuota, bytes, reason.message)) {
+        print_refusal(bytes, reason.message);
+    }
     return gpu::cuda::kOutOfMemory;
 }
 

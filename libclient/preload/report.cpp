@@ -79,8 +79,9 @@ void print_nothing_intercepted(int fd) noexcept {
         .write_to(fd);
 }
 
-void print_refusal(std::string_view reason) noexcept {
-    (Message() << reason << "\n").write_to(STDERR_FILENO);
+void print_refusal(uint64_t bytes, std::string_view reason) noexcept {
+    (Message() << "cannot pin " << format_size(bytes) << ": " << reason << "\n")
+        .write_to(STDERR_FILENO);
 }
 
 }  // namespace pinmem::preload

@@ -47,6 +47,6 @@ private:
 
 // Both write "pinmem: PROGRAM (pid N): " and a line, and are safe in a signal handler.
 void print_nothing_intercepted(int fd) noexcept;
-void print_refusal(std::string_view reason) noexcept;
+void print_refusal(uint64_t bytes, std::string_view reason) noexcept;
 
 }  // namespace pinmem::preload

@@ -10,6 +10,9 @@ clients_dep = declare_dependency(
 )
 
 subdir('admin')
+if with_preload
+  subdir('preload')
+endif
 
 daemon_test = executable(
   'daemon_test',
