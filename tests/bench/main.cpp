@@ -50,6 +50,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"refill", "refilling after a release", fill_pool(setup), measure_refill},
         {"idle", "a daemon with nothing to do", kGiB, measure_idle},
         {"load", "pinmemctl load", 2 * file_bytes(setup), measure_file_load},
+        {"preload", "the preload library, on the test driver", preload_pool(), run_preload},
         {"heap", "the heap, workspaces and the ring", outside_pool(setup), run_heap},
         {"python", "reopening a named array", outside_pool(setup), run_python},
     };

@@ -45,5 +45,8 @@ executable(
 
 executable('simulation', 'simulation.cpp', dependencies: daemon_dep, build_by_default: false)
 
+executable('preload-bench', 'preload.cpp', dependencies: [bench_deps, test_gpu_dep],
+           build_by_default: false)
+
 subdir('peers')
 subdir('heap')

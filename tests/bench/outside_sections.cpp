@@ -54,6 +54,16 @@ void run_heap(const Run& run) {
     run_client(run, {built("tests/bench/heap/heap-bench", "it is not built")});
 }
 
+uint64_t preload_pool() {
+    return 2 * kGiB;
+}
+
+void run_preload(const Run& run) {
+    const std::string program = built("tests/bench/preload-bench", "it is not built");
+    const Service service({.bytes = preload_pool(), .more = "[quota.default]\nuser = '4G'\n"});
+    run_program(run, with_mode(run, {program}), service.daemon.client_env());
+}
+
 void run_python(const Run& run) {
     run_client(run,
                {PINMEM_SOURCE_ROOT "/scripts/python", PINMEM_SOURCE_ROOT "/tests/bench/reopen.py"});

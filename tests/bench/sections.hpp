@@ -77,6 +77,8 @@ uint64_t outside_pool(const Setup& setup);
 void run_peer(const Run& run, const std::string& name);
 void run_simulation(const Run& run);
 void run_heap(const Run& run);
+uint64_t preload_pool();
+void run_preload(const Run& run);
 void run_python(const Run& run);
 void run_gpu(const Run& run);
 
