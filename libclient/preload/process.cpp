@@ -1,5 +1,7 @@
 #include "libclient/preload/process.hpp"
 
+#include <algorithm>
+
 #include "libclient/preload/populate.hpp"
 #include "libclient/preload/regions.hpp"
 
