@@ -95,13 +95,28 @@ void time_small(const Calls& hooks, const Calls& driver, const test::TestGpu& gp
                   "<=", 1);
 }
 
+void* map_anonymous(uint64_t bytes) {
+    void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) test::give_up("cannot map ", format_size(bytes));
+    return base;
+}
+
+// A virtual machine may give free memory back to its host, and the next touch then costs many times
+// what the kernel's own work does. So each turn finds free pages that were just in use.
+void warm_free_memory(uint64_t bytes) {
+    void* base = map_anonymous(bytes);
+    madvise(base, bytes, MADV_HUGEPAGE);
+    madvise(base, bytes, MADV_POPULATE_WRITE);
+    munmap(base, bytes);
+}
+
 void time_registration(const Calls& hooks, const Calls& driver, const test::TestGpu& gpu,
                        int rounds) {
     const std::string what = "registering an untouched anonymous 1 GiB";
     const Medians times = compare(what, rounds, [&](bool with) {
         const Calls& calls = with ? hooks : driver;
-        void* base =
-            mmap(nullptr, kGiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        warm_free_memory(2 * kGiB);
+        void* base = map_anonymous(kGiB);
         const Stopwatch watch;
         check_driver(calls.pin(base, kGiB, 0));
         const double us = watch.us();
