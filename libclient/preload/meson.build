@@ -18,6 +18,7 @@ preload_sources = files(
 # libstdc++ takes a millisecond, and the program may bring another version.
 preload_link_args = cxx.get_supported_link_arguments('-static-libgcc', '-static-libstdc++') + [
   '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  '-Wl,-soname,libpinmem-preload.so',  # so that ldconfig lists it
   '-Wl,--gc-sections',
   '-Wl,-Bsymbolic',
   '-Wl,-z,defs',

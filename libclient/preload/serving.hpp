@@ -6,15 +6,15 @@
 
 namespace pinmem::preload {
 
-// Null if the driver lacks a function, and the hooks then only pass calls on.
-struct CudaApi : gpu::cuda::Api, gpu::cuda::MemoryApi {
+struct CudaApi : gpu::cuda::Api, gpu::cuda::OwnerApi {
     static constexpr gpu::Vendor kVendor = gpu::Vendor::kCuda;
+    // Null if the driver lacks a function, and the hooks then only pass calls on.
     static const CudaApi* get();
 
     template <typename Visitor>
     void bind(Visitor& visit) {
         Api::bind(visit);
-        MemoryApi::bind(visit);
+        OwnerApi::bind(visit);
     }
 
     // The context that has this host memory, or null if the driver does not know it.

@@ -28,13 +28,14 @@ constexpr bool same_text(const char* a, const char* b) {
     return *a == *b && (*a == '\0' || same_text(a + 1, b + 1));
 }
 
-struct Tables : Api, MemoryApi, StreamApi, SharingApi {};
+struct Tables : Api, MemoryApi, OwnerApi, StreamApi, SharingApi {};
 
 #define CHECK(member, name, parameters)                                                       \
     static_assert(std::is_same_v<decltype(Tables::member), decltype(plain(&(name)))>, #name); \
     static_assert(same_text(#name, EXPANDED(name)), #name);
 PINMEM_CUDA_FUNCTIONS(CHECK)
 PINMEM_CUDA_MEMORY_FUNCTIONS(CHECK)
+PINMEM_CUDA_OWNER_FUNCTIONS(CHECK)
 PINMEM_CUDA_STREAM_FUNCTIONS(CHECK)
 PINMEM_CUDA_SHARING_FUNCTIONS(CHECK)
 
