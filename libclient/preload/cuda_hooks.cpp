@@ -95,7 +95,7 @@ cuda::Context primary_of(const CudaApi& api, cuda::Device device) {
 Code end_primary(Hook hook, cuda::Device device, bool resets) {
     const auto handle = [&](Process& process) {
         const CudaApi* api = process.blocks.empty() ? nullptr : CudaApi::get();
-        const cuda::Context context = api != nullptr ? primary_of(*api, device) : nullptr;
+        cuda::Context context = api != nullptr ? primary_of(*api, device) : nullptr;
         const Code code = pass_on(hook, device);
         if (context != nullptr && code == cuda::kSuccess &&
             (resets || !has_primary(*api, device))) {

@@ -31,7 +31,7 @@ Status Service::Pause::check() {
     return client::Clock::now() < until_ ? Status(cause_) : Status();
 }
 
-const Error& Service::noted(const Error& error) {
+Error Service::noted(Error error) {
     if (error.code == ECONNREFUSED || error.code == ETIMEDOUT || error.code == EPROTO) {
         contact_.start(error);
         charging_.start(error);

@@ -43,7 +43,7 @@ private:
     Result<pinmem_client*> client();
     Status check_waste(pinmem_client& client, size_t bytes);
     // Pauses everything if `error` shows that there is no daemon to talk to.
-    const Error& noted(const Error& error);
+    Error noted(Error error);
 
     Pause contact_;
     Pause charging_;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <pinmem/pinmem.hpp>
+#include <thread>
 
 #include "common/files.hpp"
 #include "tests/integration/preload/fixture.hpp"

@@ -27,7 +27,7 @@ __attribute__((destructor)) static void finish(void) {
 
 int main(int argc, char** argv) {
     void* context = NULL;
-    setbuf(stdout, NULL);
+    setvbuf(stdout, NULL, _IONBF, 0);
     if (cuInit(0) != 0 || cuCtxCreate_v2(&context, 0, 0) != 0) return 1;
     for (int index = 1; index < argc; ++index) {
         const char step = argv[index][0];

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <random>
+#include <thread>
 
 #include "protocol/transport.hpp"
 #include "tests/integration/preload/fixture.hpp"
