@@ -1,5 +1,5 @@
-// The CUDA driver's allocations and copies. Only pinmemctl's doctor and bench make any, so the
-// library and the daemon do not load them.
+// The CUDA driver's allocations and copies. Only pinmemctl and the preload library deal with them,
+// so libpinmem and the daemon do not load them.
 #pragma once
 
 #include "common/gpu/cuda_api.hpp"
@@ -7,6 +7,13 @@
 namespace pinmem::gpu::cuda {
 
 using Address = unsigned long long;  // CUdeviceptr
+
+// The first two are also flags of a registration.
+inline constexpr unsigned kHostPortable = 0x01;
+inline constexpr unsigned kHostDeviceMap = 0x02;
+inline constexpr unsigned kHostWriteCombined = 0x04;
+inline constexpr int kAttributeHostPointerForRegistered = 91;
+inline constexpr int kPointerContext = 1;
 
 #define PINMEM_CUDA_MEMORY_FUNCTIONS(X)                           \
     X(host_alloc, cuMemHostAlloc, (void**, size_t, unsigned))     \
@@ -18,6 +25,15 @@ using Address = unsigned long long;  // CUdeviceptr
 
 struct MemoryApi {
     PINMEM_CUDA_TABLE(PINMEM_CUDA_MEMORY_FUNCTIONS)
+};
+
+// For freeing a block that the preload library has served.
+#define PINMEM_CUDA_OWNER_FUNCTIONS(X)                                 \
+    X(pointer_attribute, cuPointerGetAttribute, (void*, int, Address)) \
+    X(synchronize, cuCtxSynchronize, ())
+
+struct OwnerApi {
+    PINMEM_CUDA_TABLE(PINMEM_CUDA_OWNER_FUNCTIONS)
 };
 
 }  // namespace pinmem::gpu::cuda

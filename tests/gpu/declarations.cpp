@@ -28,13 +28,14 @@ constexpr bool same_text(const char* a, const char* b) {
     return *a == *b && (*a == '\0' || same_text(a + 1, b + 1));
 }
 
-struct Tables : Api, MemoryApi, StreamApi, SharingApi {};
+struct Tables : Api, MemoryApi, OwnerApi, StreamApi, SharingApi {};
 
 #define CHECK(member, name, parameters)                                                       \
     static_assert(std::is_same_v<decltype(Tables::member), decltype(plain(&(name)))>, #name); \
     static_assert(same_text(#name, EXPANDED(name)), #name);
 PINMEM_CUDA_FUNCTIONS(CHECK)
 PINMEM_CUDA_MEMORY_FUNCTIONS(CHECK)
+PINMEM_CUDA_OWNER_FUNCTIONS(CHECK)
 PINMEM_CUDA_STREAM_FUNCTIONS(CHECK)
 PINMEM_CUDA_SHARING_FUNCTIONS(CHECK)
 
@@ -56,6 +57,13 @@ static_assert(kNotRegistered == CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 static_assert(kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
 static_assert(kRegisterPortable == CU_MEMHOSTREGISTER_PORTABLE);
 static_assert(kRegisterReadOnly == CU_MEMHOSTREGISTER_READ_ONLY);
+static_assert(kHostPortable == CU_MEMHOSTALLOC_PORTABLE && kHostPortable == kRegisterPortable);
+static_assert(kHostDeviceMap == CU_MEMHOSTALLOC_DEVICEMAP);
+static_assert(kHostDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
+static_assert(kHostWriteCombined == CU_MEMHOSTALLOC_WRITECOMBINED);
+static_assert(kAttributeHostPointerForRegistered ==
+              CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+static_assert(kPointerContext == CU_POINTER_ATTRIBUTE_CONTEXT);
 static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kAttributeComputeMode == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
 static_assert(kComputeModeDefault == CU_COMPUTEMODE_DEFAULT);
