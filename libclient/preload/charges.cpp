@@ -13,6 +13,11 @@ constexpr size_t kMostDoublings = 20;
 // Past this many, ranges of shared files count for each process, as private memory does.
 constexpr size_t kMostShared = 1024;
 
+// What a charge for that much counts. A size that would overflow is refused anyway.
+uint64_t in_pages(uint64_t bytes) {
+    return std::max(bytes, round_up(bytes, client::system_page_size()));
+}
+
 }  // namespace
 
 uint64_t Charges::step_size() const {
@@ -51,14 +56,14 @@ Status Claim::add(uint64_t bytes) {
     const std::scoped_lock lock(charges_.mutex_);
     const uint64_t step = charges_.step_size();
     const bool alone = bytes >= step && !own_;
-    const uint64_t lacking = excess_over(bytes, charges_.spare_);
-    uint64_t wanted = alone ? bytes : lacking == 0 ? 0 : std::max(step, lacking);
+    const uint64_t lacking = in_pages(excess_over(bytes, charges_.spare_));
+    uint64_t wanted = alone ? in_pages(bytes) : lacking == 0 ? 0 : std::max(step, lacking);
     while (wanted > 0) {
         auto charge = charges_.service_.charge(wanted);
         if (charge && alone) {
             own_ = std::move(*charge);
             ++charges_.own_count_;
-            bytes -= wanted;
+            bytes = excess_over(bytes, wanted);
             break;
         }
         if (charge) {
@@ -71,7 +76,7 @@ Status Claim::add(uint64_t bytes) {
         const Error& error = charge.error();
         if (error.code != EDQUOT || wanted == lacking) return error;
         const uint64_t room = excess_over(error.figures.limit, error.figures.used);
-        wanted = alone ? lacking : std::max(lacking, std::min(room, wanted) / 2);
+        wanted = alone ? lacking : std::max(lacking, in_pages(std::min(room, wanted) / 2));
     }
     draw(bytes);
     return {};

@@ -94,13 +94,15 @@ TEST_F(Preload, SmallAllocationsShareAStepAndAskNobody) {
 }
 
 TEST_F(Preload, AQuotaIsMetToTheByteWhateverWasChargedAhead) {
-    for (const size_t last : {size_t{5}, kMiB, 100 * kMiB}) {
+    constexpr size_t kFirst = 64 * kKiB;  // whole pages, as a large block's charge is
+    for (const size_t last : {kFirst, kMiB, 100 * kMiB}) {
         with_cuda([&](const Cuda& cuda) {
             cuda.board().skips_pinning = 1;
-            EXPECT_EQ(cuda.call("cuMemHostRegister_v2", map_memory(kQuota), kQuota - last - 100,
+            EXPECT_EQ(cuda.call("cuMemHostRegister_v2", map_memory(kQuota), kQuota - last - kFirst,
                                 kRegisterReadOnly),
                       0);
             cuda.allocate(100);
+            cuda.allocate(kFirst - 100);
             EXPECT_EQ(cuda.try_allocate(last + 1), kOutOfMemory);
             void* block = cuda.allocate(last);
             EXPECT_EQ(charged(), kQuota);
