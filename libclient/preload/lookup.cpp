@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "libclient/src/session/fork_gate.hpp"
+
 namespace pinmem::preload {
 namespace {
 
@@ -93,6 +95,7 @@ std::vector<std::string> later_objects() {
         state.past_self |= std::string_view(object->dlpi_name) == state.self.dli_fname;
         return 0;
     };
+    const client::ForkGate gate;  // a child would inherit the loader's lock, held for good
     ::dl_iterate_phdr(visit, &walk);
     return std::move(walk.paths);
 }
@@ -106,12 +109,16 @@ bool is_driver(std::string_view path) {
 // A driver is mostly loaded with RTLD_LOCAL, where RTLD_NEXT does not look. The object that has the
 // function stays loaded for good, since a hook may be called after the program's dlclose.
 void* search_objects(const char* name, bool drivers_only, Dlsym find) {
-    void* found = nullptr;
+    // Tried first, since the loader's list may be locked in a child of a program with threads.
+    static constinit std::atomic<void*> known_driver = nullptr;
+    void* found = known_driver != nullptr ? find(known_driver, name) : nullptr;
+    if (found != nullptr) return found;
     for (const std::string& path : later_objects()) {
         if (drivers_only && !is_driver(path)) continue;
         void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
         if (handle == nullptr) continue;
         found = find(handle, name);
+        if (found != nullptr && drivers_only) known_driver = handle;
         if (found != nullptr) break;
         ::dlclose(handle);
     }

@@ -31,7 +31,7 @@ bool devices_use_host_pointers(const CudaApi& api) {
 
 // In one piece or not at all, since a copy that crosses from one registration to the next fails.
 Code register_whole(const pinmem_slice& slice) {
-    const gpu::RelaxedCapture relaxed(gpu::LoadedDrivers::scan());
+    const gpu::RelaxedCapture relaxed(client::loaded_drivers());
     return pass_on(Hook::cuMemHostRegister_v2, static_cast<void*>(slice.data()),
                    slice.mapping.size(), kServedFlags);
 }
@@ -95,7 +95,7 @@ Code free_served(const Block& block) {
     if (const Code code = api.push_context(context); code != cuda::kSuccess) return code;
     const Code code = wait_as_a_free_does(api, block.info.flags);
     if (code == cuda::kSuccess) {
-        const gpu::RelaxedCapture relaxed(gpu::LoadedDrivers::scan());
+        const gpu::RelaxedCapture relaxed(client::loaded_drivers());
         const Code undone = pass_on(Hook::cuMemHostUnregister, base);
         block.slice->mapping.keep_addresses(undone != cuda::kSuccess &&
                                             undone != cuda::kNotRegistered);

@@ -1,5 +1,6 @@
 // The preload library fails no program, whatever that or the daemon does.
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/socket.h>
 
 #include <random>
@@ -142,7 +143,12 @@ TEST_F(Preload, ThreadsPinAndFreeEachOthersBlocksWhileAnotherForks) {
             });
         }
         for (int round = 0; round < 10; ++round) {
-            EXPECT_EQ(in_child([&] { EXPECT_EQ(cuda.free(slots[0]), kNotInitialized); }), 0);
+            const int status = in_child([&] {
+                // It hangs if the fork caught one of the library's looks at the loader's list.
+                EXPECT_EQ(::dl_iterate_phdr([](auto...) { return 1; }, nullptr), 1);
+                EXPECT_EQ(cuda.free(slots[0]), kNotInitialized);
+            });
+            EXPECT_EQ(status, 0);
         }
         threads.clear();
         for (const auto& slot : slots) EXPECT_EQ(cuda.free(slot), 0);
