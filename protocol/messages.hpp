@@ -122,7 +122,8 @@ struct Charge {
     uint64_t device = 0;
     uint64_t inode = 0;
     uint64_t offset = 0;
-    PINMEM_FIELDS(self.bytes, self.device, self.inode, self.offset)
+    bool tentative = false;  // as in Acquire
+    PINMEM_FIELDS(self.bytes, self.device, self.inode, self.offset, self.tentative)
 };
 
 // Describes the fd at the same index.

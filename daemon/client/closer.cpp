@@ -26,7 +26,7 @@ void Closer::close(const std::shared_ptr<core::Account>& user, Fd socket,
                    std::vector<Fd> received) {
     if (socket) {
         shutdown(socket.get(), SHUT_RDWR);  // so that nothing more arrives
-        if (!may_hold_fds(socket.get())) drain(Fd(std::move(socket)).get());
+        if (!may_hold_fds(socket.get())) drain(std::exchange(socket, {}).get());
     }
     if (!socket && received.empty()) return;
 

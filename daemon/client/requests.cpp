@@ -82,6 +82,7 @@ Status read_request(const Charge& message, core::Request& request) {
     request.verb = core::Request::Verb::kCharge;
     request.bytes = message.bytes;
     request.writable = false;
+    request.counted = !message.tentative;
     if (message.inode != 0) {
         request.range =
             concat(message.device, ":", message.inode, ":", message.offset, ":", message.bytes);

@@ -59,7 +59,8 @@ Status Claim::add(uint64_t bytes) {
     const uint64_t lacking = in_pages(excess_over(bytes, charges_.spare_));
     uint64_t wanted = alone ? in_pages(bytes) : lacking == 0 ? 0 : std::max(step, lacking);
     while (wanted > 0) {
-        auto charge = charges_.service_.charge(wanted);
+        auto charge = charges_.service_.charge(
+            wanted, {.flags = wanted > lacking ? uint32_t{PINMEM_TENTATIVE} : 0});
         if (charge && alone) {
             own_ = std::move(*charge);
             ++charges_.own_count_;

@@ -36,7 +36,7 @@ public:
     explicit Simulation(Workload workload) : workload_(std::move(workload)) {
         driver_.builds_at_once = 4;
         // One user stands for all of them here.
-        driver_.accounts.configure({}, {.extents = kUnlimited});
+        driver_.accounts.configure({.limits = {.extents = kUnlimited}});
         for (int node = 0; node < kNodes; ++node) driver_.add_pool(kTotal / kNodes, node);
         driver_.run();
     }

@@ -41,6 +41,8 @@ TEST_F(Charges, ShareAQuotaInBytesWithSlicesAndAreOutsideThePools) {
     EXPECT_EQ(refusal(kMiB), "");
     EXPECT_CONTAINS(refusal(kMiB + 1), "holds 1023 MiB of 1 GiB (1019 MiB of it pinned elsewhere)");
     EXPECT_EQ(error_of(Client(daemon_).try_acquire(2 * kMiB)), EDQUOT);
+    EXPECT_THROW(Charge(client_, kGiB, {.flags = PINMEM_TENTATIVE}), Exception);
+    EXPECT_EQ(bus_.property("QuotaRefusals").number, 2U);
     charge.uncharge();
     EXPECT_EQ(charged(), 0U);
     EXPECT_EQ(error_of(Client(daemon_).try_acquire(4 * kMiB)), 0);

@@ -18,6 +18,8 @@ typedef struct pinmem_charge_options {
     uint64_t device;
     uint64_t inode;
     uint64_t offset;
+    uint32_t flags; /* PINMEM_TENTATIVE */
+    uint32_t reserved;
 } pinmem_charge_options;
 
 /* It never waits for other clients, and fails with -EDQUOT only over a quota that is given in

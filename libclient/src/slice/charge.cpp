@@ -20,7 +20,8 @@ Result<std::unique_ptr<pinmem_charged>> charge(pinmem_client& client, size_t byt
     if (bytes == 0) return charged;
     // Memory is pinned by the page.
     bytes = std::max(bytes, round_up(bytes, system_page_size()));
-    const protocol::Charge message{bytes, options.device, options.inode, options.offset};
+    const protocol::Charge message{bytes, options.device, options.inode, options.offset,
+                                   (options.flags & PINMEM_TENTATIVE) != 0};
     Request request{[&](uint64_t id, uint32_t) { return protocol::encode(id, message); }};
     Assembly assembly(charged->mapping, 0);
     Status status = receive_grant(client.session, request, assembly);

@@ -14,6 +14,7 @@ namespace pinmem::test {
 namespace {
 
 using namespace protocol;
+using protocol::Batch;  // not the ring's
 
 constexpr uint64_t kExtent = 64 * kKiB;
 constexpr uint64_t kLease = 7;
