@@ -173,6 +173,15 @@ compile_tests() {
     compile "$1" $(targets "$1" "(.id | IN(${needed}[])) and .name != \"${3:-}\"")
 }
 
+# Builds the test driver in $BUILD, and sets RUNTIME to the CUDA runtime that works on it. That is
+# empty without the toolkit's headers.
+compile_rehearsal() {
+    regenerate "$BUILD"
+    RUNTIME=$(targets "$BUILD" '.name == "rehearsal-runtime"')
+    compile "$BUILD" tests/support/drivers/libcuda.so.1 ${RUNTIME:+"$RUNTIME"}
+    RUNTIME=${RUNTIME:+$BUILD/$RUNTIME}
+}
+
 # So that a program that crashes is not judged by an earlier run's report.
 forget_results() { rm -f "$1"/*.xml "$1"/meson-logs/testlog*.json; }
 

@@ -2,6 +2,7 @@
 # Sets up Python with the pinmem package of this tree. Source it after lib.sh.
 
 REQUIREMENTS=$ROOT/libclient/python/tests
+PACKAGES=$CACHE/packages
 
 use_python() {
     need_packages build test
@@ -23,3 +24,22 @@ install_package() {
         "${@/#/--config-settings=setup-args=}" "$ROOT" || die "could not build the Python package"
     export PYTHONPATH=$dir.site
 }
+
+# add_package FOLDER PIP_ARGUMENT...: installs one package, without its dependencies, into a folder
+# of its own in $PACKAGES. The wheels of two CUDA runtimes would overwrite each other's files.
+add_package() {
+    local folder=$PACKAGES/$1
+    shift
+    mkdir -p "$PACKAGES"
+    (
+        flock 9
+        [[ $(cat "$folder/wanted" 2>/dev/null) == "$*" ]] && exit
+        say "installing ${*: -1} into $folder"
+        rm -rf "$folder"
+        quietly "$VENV/bin/pip" install --disable-pip-version-check --no-compile --no-deps \
+            --target "$folder" "$@" && echo "$*" >"$folder/wanted"
+    ) 9>"$folder.lock" || die "could not install ${*: -1}"
+}
+
+# It works with the drivers for CUDA 12 and 13.
+add_cuda_runtime() { add_package runtime-12 nvidia-cuda-runtime-cu12==12.9.79; }

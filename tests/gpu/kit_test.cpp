@@ -153,6 +153,30 @@ TEST_F(GpuKit, ARehearsalIsCalledOneAndIsNotJudged) {
                          ways["cudaHostAlloc"]["gib_per_s"].get<double>());
 }
 
+TEST_F(GpuKit, APreloadStepFailsIfThePoolServedNothing) {
+    SKIP_UNLESS(std::getenv("PINMEM_TEST_CUDA_RUNTIME") != nullptr, "needs the CUDA Toolkit");
+    gpu.board().needs_device_pointers = 1;
+    EXPECT_EQ(check({"preload-runtime"}).status, 1);
+    EXPECT_CONTAINS(verdict("preload-runtime"), "failed: only charged: a device cannot use");
+}
+
+TEST_F(GpuKit, APreloadStepFailsIfTheLibraryChangesAResultOrStopsTheProgram) {
+    const auto verdict_on = [&](const std::string& with_the_library) {
+        put_file(dir / "python", concat("#!/bin/sh\nsum=1\ncase $LD_PRELOAD in *pinmem-preload*) ",
+                                        with_the_library, R"(;; esac
+            echo '{"results": {"sum": '$sum'}, "times_ms": {}}')"));
+        must_call(::chmod((dir / "python").c_str(), 0700), "chmod");
+        std::vector<std::string> env = gpu.env();
+        env.insert(env.end(), {"PYTHON=" + dir / "python", "PINMEM_KIT_SCRIPTS=."});
+        EXPECT_EQ(run(command({"preload-cupy"}), {.env = env}).status, 1);
+        return verdict("preload-cupy");
+    };
+    EXPECT_EQ(verdict_on("sum=2"), "failed: sum: 1 without the library, and 2 with it");
+    EXPECT_EQ(verdict_on("echo no GPU; exit 77"),
+              "failed: with the library it ended with 77: no GPU");
+    EXPECT_EQ(verdict_on("true"), "failed: nothing came from the pool");
+}
+
 TEST_F(GpuKit, BadArgumentsAreNamedBeforeAnyWork) {
     EXPECT_CONTAINS(check({"frok"}).err, "no step is called \"frok\"");
     const Output output =

@@ -83,12 +83,17 @@ def check_torch() -> str:
     return f"PyTorch {torch.__version__}"
 
 
-def check_cupy() -> str:
-    numpy, cupy, cupyx, pinmem = need("numpy"), need("cupy"), need("cupyx"), load_pinmem()
+def start_cupy() -> Any:
+    cupy = need("cupy")
     try:
         cupy.cuda.runtime.free(0)
     except (cupy.cuda.runtime.CUDARuntimeError, RuntimeError) as error:
         skip(f"CuPy {cupy.__version__} finds no GPU: {error}".splitlines()[0])
+    return cupy
+
+
+def check_cupy() -> str:
+    numpy, cupy, cupyx, pinmem = need("numpy"), start_cupy(), need("cupyx"), load_pinmem()
     importlib.import_module("pinmem.cupy").install()
     array = cupyx.empty_pinned(COUNT, numpy.int64)
     expect(pinmem.stats().process_bytes >= array.nbytes, "the array is not in the pool")

@@ -288,19 +288,14 @@ Json check_stock(const Context& context) {
 
 Step python_step(const std::string& framework, const std::string& title) {
     const auto run = [=](const Context& context) {
-        const char* script = std::getenv("PINMEM_KIT_SCRIPT");
-        if (script == nullptr) throw Skip("the Python package is not part of this build");
+        const auto command = python_command("check.py", framework);
         if (framework != "numpy") context.need_gpu();
         const PoolDaemon daemon(context, 4 * kPool);
-        const char* python = std::getenv("PYTHON");
-        test::Program program({python != nullptr ? python : "python3", "-B", script, framework},
-                              {.env = daemon.client_env()});
-        context.wait_until([&] { return !program.running(); }, "Python");
-        const int status = program.wait();
-        if (status == 127) throw Skip("there is no python3 (set PYTHON)");
-        if (status == 77) throw Skip(test::last_line(program.out()));
-        expect(status == 0, "Python ended with ", status, ": ", test::last_line(program.err()));
-        return noted(context, test::last_line(program.out()));
+        const test::Output output = run_to_end(context, command, daemon.client_env());
+        skip_if_it_cannot_run(output);
+        expect(output.status == 0, "Python ended with ", output.status, ": ",
+               test::last_line(output.err));
+        return noted(context, test::last_line(output.out));
     };
     return {"python-" + framework, title, run, 3};
 }

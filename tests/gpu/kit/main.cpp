@@ -63,6 +63,7 @@ Outcome attempt(const Step& step, const Context& context) {
 
 std::vector<Step> chosen_steps(const std::vector<std::string>& patterns) {
     std::vector<Step> steps = checks();
+    std::ranges::move(preload_steps(), std::back_inserter(steps));
     std::ranges::move(races(), std::back_inserter(steps));
     const auto matches = [](const std::string& pattern, const Step& step) {
         return fnmatch(pattern.c_str(), step.name.c_str(), 0) == 0;
@@ -147,7 +148,7 @@ int run(const Options& options) {
     report.add(probe, found.word, found.seconds, {{"note", machine.why_no_gpu}});
     save();
     for (const Step& step : steps) {
-        fmt::print(stderr, "[{:2}/{}] {:<14}", &step - steps.data() + 1, steps.size(), step.name);
+        fmt::print(stderr, "[{:2}/{}] {:<16}", &step - steps.data() + 1, steps.size(), step.name);
         const Outcome outcome = attempt(step, context_for(machine, step));
         fmt::print(stderr, "{:<8}{:5.1f} s  {}\n", outcome.word, outcome.seconds,
                    outcome.figures.value("note", ""));
@@ -186,7 +187,7 @@ int main(int argc, char** argv) try {
     app.add_flag("--bench", options.for_bench)->group("");
     std::string footer = "Steps:\n";
     for (const kit::Step& step : kit::chosen_steps({}))
-        footer += fmt::format("  {:<15}{}\n", step.name, step.title);
+        footer += fmt::format("  {:<17}{}\n", step.name, step.title);
     app.footer(footer + "\nThe exit status is 0, 1 if a step failed, or 77 without a GPU.");
     try {
         app.parse(argc, argv);

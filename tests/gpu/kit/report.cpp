@@ -27,10 +27,7 @@ void add_targets(const Json& race, Json& targets) {
     const Json& ours = race["ways"]["pinmem"];
     const Json& theirs = race["ways"]["cudaHostAlloc"];
     const auto add = [&](const char* name, double above, double below, double least) {
-        targets.push_back({{"name", concat(name, ", ", size_of(race))},
-                           {"value", above / below},
-                           {"least", least},
-                           {"met", above / below >= least}});
+        targets.push_back(target(concat(name, ", ", size_of(race)), above / below, least));
     };
     if (race["bytes"] >= kGiB) {
         add("times as fast as cudaHostAlloc until registered", theirs["ready_ms"], ours["ready_ms"],
@@ -79,6 +76,16 @@ std::string race_rows(const Json& race) {
     return rows;
 }
 
+std::string preload_rows(const Json& step) {
+    std::string rows;
+    const Json times = step.value("preload_ms", Json::object());
+    for (const auto& [what, ms] : times.items()) {
+        rows += fmt::format("| {} | {} | {} | {} |\n", size_of(step), what,
+                            time_cell(ms["without"]), time_cell(ms["with"]));
+    }
+    return rows;
+}
+
 std::string table(std::string_view head, const std::string& rows) {
     return rows.empty() ? "" : concat('\n', head, '\n', rows);
 }
@@ -112,6 +119,8 @@ void Report::add(const Step& step, std::string_view outcome, double seconds, con
                   {"note", ""}};
     entry.update(figures);
     if (entry.contains("ways")) add_targets(entry, json_["targets"]);
+    for (const Json& own : figures.value("targets", Json::array())) json_["targets"].push_back(own);
+    entry.erase("targets");
     json_["steps"].push_back(entry);
 }
 
@@ -124,8 +133,10 @@ std::string Report::markdown() const {
     std::string checks;
     std::string races;
     std::string times;
+    std::string preloads;
     std::string targets;
     for (const Json& step : json_["steps"]) {
+        preloads += preload_rows(step);
         if (step.contains("ways")) {
             races += race_rows(step);
         } else if (step.contains("times_ms")) {
@@ -150,6 +161,9 @@ std::string Report::markdown() const {
            table("| Size | Memory | Ready | First copy done | Then GiB/s |\n|--:|---|--:|--:|--:|",
                  races) +
            table("| Size | Step | Time |\n|--:|---|--:|", times) +
+           table(
+               "| Large block | Step | Without the preload library | With it |\n|--:|---|--:|--:|",
+               preloads) +
            table("| Target | At least | Measured | |\n|---|--:|--:|---|", targets);
 }
 

@@ -48,6 +48,29 @@ void Context::wait_until(const std::function<bool()>& condition, std::string_vie
     expect(met, "timed out while waiting for ", awaited);
 }
 
+Json target(const std::string& name, double value, double least) {
+    return {{"name", name}, {"value", value}, {"least", least}, {"met", value >= least}};
+}
+
+std::vector<std::string> python_command(const std::string& script, const std::string& argument) {
+    const char* folder = std::getenv("PINMEM_KIT_SCRIPTS");
+    if (folder == nullptr) throw Skip("the Python package is not part of this build");
+    const char* python = std::getenv("PYTHON");
+    return {python != nullptr ? python : "python3", "-B", concat(folder, '/', script), argument};
+}
+
+test::Output run_to_end(const Context& context, const std::vector<std::string>& command,
+                        const std::vector<std::string>& env) {
+    test::Program program(command, {.env = env});
+    context.wait_until([&] { return !program.running(); }, command.front());
+    return {program.wait(), program.out(), program.err()};
+}
+
+void skip_if_it_cannot_run(const test::Output& output) {
+    if (output.status == 127) throw Skip("there is no python3 (set PYTHON)");
+    if (output.status == kCannotRun) throw Skip(test::last_line(output.out));
+}
+
 Worker::Worker(const Context& context, const Body& body)
     : context_(context),
       outcome_(static_cast<int>(test::must_call(memfd_create("outcome", MFD_CLOEXEC), "memfd"))),

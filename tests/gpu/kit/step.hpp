@@ -57,7 +57,20 @@ struct Step {
 };
 
 std::vector<Step> checks();
+std::vector<Step> preload_steps();
 std::vector<Step> races();
+
+// An entry for the "targets" of a step's figures.
+Json target(const std::string& name, double value, double least);
+
+// The exit status of a program that cannot run on this machine. Its last line says why.
+inline constexpr int kCannotRun = 77;
+
+// Throws Skip if the kit was not packed, and so has no scripts.
+std::vector<std::string> python_command(const std::string& script, const std::string& argument);
+test::Output run_to_end(const Context& context, const std::vector<std::string>& command,
+                        const std::vector<std::string>& env);
+void skip_if_it_cannot_run(const test::Output& output);
 
 // A child process. What its body returns or throws comes out of `finish`.
 class Worker {

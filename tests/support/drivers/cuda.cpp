@@ -20,6 +20,8 @@ enum class Needs : uint8_t { kNothing, kInit, kContext };
 
 constexpr size_t kMostDevices = 8;
 constexpr size_t kAlignment = 4096;
+constexpr int kAttributeMajorVersion = 75;
+constexpr int kAttributeMinorVersion = 76;
 
 std::array<CUctx_st, kMostDevices> primaries;
 std::array<CUctx_st, 64> created;
@@ -111,6 +113,8 @@ DRIVER_API Code cuDeviceGetAttribute(int* value, int attribute, Device device) {
         if (attribute == kAttributeHostPointerForRegistered) {
             return give(value, model().board().needs_device_pointers == 0);
         }
+        if (attribute == kAttributeMajorVersion) return give(value, 9);
+        if (attribute == kAttributeMinorVersion) return give(value, 0);
         return attribute == kAttributeComputeMode ? give(value, mode) : kInvalidValue;
     });
 }
