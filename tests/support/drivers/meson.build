@@ -11,7 +11,7 @@ test_driver_link_args = ['-Wl,-Bsymbolic-functions']
 
 test_libcuda = shared_library(
   'cuda',
-  files('cuda.cpp', 'proc_address.cpp'),
+  files('bindings.cpp', 'cuda.cpp', 'proc_address.cpp'),
   link_args: test_driver_link_args,
   link_whole: test_gpu_model,
   dependencies: common_dep,
