@@ -8,7 +8,13 @@ test(
   'preload',
   executable(
     'preload_test',
-    files('calls_test.cpp', 'frameworks_test.cpp', 'programs_test.cpp', 'survival_test.cpp'),
+    files(
+      'calls_test.cpp',
+      'fork_test.cpp',
+      'frameworks_test.cpp',
+      'programs_test.cpp',
+      'survival_test.cpp',
+    ),
     dependencies: [support_dep, test_gpu_dep, libpinmem_dep],
     override_options: ['unity=on', 'unity_size=100'],
   ),
