@@ -77,6 +77,22 @@ FIGURES = (
         "requests of 2 MiB to 64 GiB that need not wait, in a simulation",
         "%",
     ),
+    (
+        "64 MiB from the pool, registered, times pinmem_acquire",
+        "64 MiB under [`pinmemctl run`](unmodified.md), against `pinmem_acquire`",
+        " times",
+    ),
+    (
+        "added to a small allocation and its free, us",
+        "what that adds to a small allocation and its free",
+        " µs",
+    ),
+    ("added to a process that never uses CUDA, us", "and to the start of a process", " µs"),
+    (
+        "registering an untouched anonymous 1 GiB, times as fast",
+        "registering an untouched 1 GiB under it, in speed",
+        " times",
+    ),
     ("heap, one thread", "an allocation and a free in the [heap](heap.md)", " ns"),
     ("mimalloc, one thread", "the same in mimalloc, whose memory is not pinned", " ns"),
     ("heap throughput, two threads / one", "the heap on two threads, against one", " times"),
