@@ -60,7 +60,13 @@ bool has_stderr_copy() {
     sigset_t pipe;
     ::sigemptyset(&pipe);
     ::sigaddset(&pipe, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &pipe, nullptr);
+    sigset_t before;
+    ::pthread_sigmask(SIG_BLOCK, &pipe, &before);
+    const client::ScopeExit restore([&] {
+        const timespec at_once{};
+        if (::sigismember(&before, SIGPIPE) == 0) ::sigtimedwait(&pipe, nullptr, &at_once);
+        ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    });
     const Process* process = Process::latest();
     if (process == nullptr || !process->report.print(fd)) {
         if (command_pid != ::getpid()) return;

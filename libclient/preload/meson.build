@@ -4,6 +4,7 @@ preload_sources = files(
   'cuda_hooks.cpp',
   'dlsym.S',
   'exit.cpp',
+  'fork_order.cpp',
   'hip_hooks.cpp',
   'lookup.cpp',
   'populate.cpp',

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/size.hpp"
 #include "libclient/preload/populate.hpp"
 #include "libclient/preload/regions.hpp"
 
@@ -55,11 +56,16 @@ Code Process::register_range(Hook hook, void* base, const BlockInfo& info, bool 
     Claim& claim = block.mapped().claim;
     Outcome why = Outcome::kRegistered;
     Status charged;
+    // The driver pins whole pages.
+    const size_t page = client::system_page_size();
+    const size_t lead = reinterpret_cast<uintptr_t>(base) % page;
+    const size_t pinned = std::max(info.bytes, round_up(lead + info.bytes, page));
     // Reading the mappings takes up to milliseconds, so it is left out where a step has room. At
     // worst, bytes that were charged ahead are spent on a range that needed none.
-    if (info.bytes >= kLeastPopulated || !claim.add_from_steps(info.bytes)) {
+    if (info.bytes >= kLeastPopulated || !claim.add_from_steps(pinned)) {
         charged = service.check_charging();
-        const auto regions = charged ? regions_of(base, info.bytes) : std::vector<Region>();
+        const auto regions =
+            charged ? regions_of(static_cast<char*>(base) - lead, pinned) : std::vector<Region>();
         if (charged) charged = charge_regions(claim, regions);
         if (charged.code() == EDQUOT) {
             // Programs register twice on purpose, and know the driver's code for that.

@@ -48,6 +48,10 @@ Result<pinmem_client*> Service::client() {
     // A limit on connections must not pass for a quota in bytes.
     Error error = connected.error();
     if (error.code == EDQUOT) error.code = ENOBUFS;
+    // The library's own advice is for a program that can choose a fallback.
+    if (error.code == ECONNREFUSED) {
+        error.message = "pinmemd does not answer (start pinmemd.service, or set PINMEM_SOCKET)";
+    }
     contact_.start(error);
     return error;
 }

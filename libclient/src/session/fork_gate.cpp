@@ -31,13 +31,17 @@ void after_fork_in_child() {
     ParentOnly::drop_all_in_child();
 }
 
-// The handler that is installed first is the last to run before a fork. So the gate closes after
-// the locks of any code that calls the library while it holds them.
-[[gnu::constructor(101)]] void install_fork_handlers() {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+[[gnu::constructor(101)]] void install_at_load() {
+    install_fork_handlers();
 }
 
 }  // namespace
+
+void install_fork_handlers() {
+    static constinit std::atomic<bool> installed = false;
+    if (installed.exchange(true)) return;
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
 
 ForkGate::ForkGate(bool alone) {
     if (alone) {

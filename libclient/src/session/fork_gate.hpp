@@ -9,6 +9,11 @@
 
 namespace pinmem::client {
 
+// Done once, at the latest when the library is loaded. The handler that is installed first is the
+// last to run before a fork, so the gate closes after the locks of any later code that calls the
+// library while it holds them.
+void install_fork_handlers();
+
 // Rises in the child at every fork. One relaxed load.
 uint64_t fork_generation() noexcept;
 

@@ -75,6 +75,7 @@ Result<std::shared_ptr<Link>> Session::link() {
 Result<Reply> Session::exchange(Request& request) {
     const auto deadline = deadline_for(request.timeout_ms);
     const bool first_contact = !request.encode;
+    request.heard = Clock::now();
     auto give_up = kNever;
     milliseconds pause = 1ms;
     for (int restarts = 0;;) {
@@ -87,6 +88,13 @@ Result<Reply> Session::exchange(Request& request) {
             }
             cause = reply.error();
             if (request.receiver != nullptr) request.receiver->reset();
+            // Another thread broke the link on giving up. That is no restart, which would make this
+            // one wait all over again.
+            if (!(*current)->stalled()) request.heard = Clock::now();
+            if (Clock::now() - request.heard >= std::max(patience_, kCourtesy) + kCourtesy) {
+                daemon_absent_ = true;
+                return no_answer(request);
+            }
             if ((*current)->welcomed() && ++restarts < kMostRestarts) {
                 give_up = kNever;
                 pause = 1ms;
@@ -138,22 +146,28 @@ Result<Reply> Session::try_once(Link& link, Request& request, Clock::time_point 
 // The daemon keeps the request's timeout, and a refill may take any time. So a grant is awaited
 // for as long as the daemon answers other questions.
 Status Session::await(Link& link, Link::Call& call, Request& request, Clock::time_point deadline) {
-    const auto start = Clock::now();
     for (;;) {
         auto ended = wait(call, end_of_silence(deadline));
         if (ended && !*ended && request.receiver != nullptr) {
             const uint64_t id = next_id_++;
             Link::Call probe(link, id, protocol::encode(id, protocol::GetStats{}));
             ended = wait(probe, end_of_silence(deadline));
-            if (ended && *ended) continue;
+            if (ended && *ended) {
+                if (probe.outcome()) request.heard = Clock::now();
+                continue;
+            }
         }
         if (!ended) return ended.error();
         if (*ended) return {};
-        request.unanswered = true;
-        return fail(ETIMEDOUT, "pinmemd at ", printable(path_), " has not answered in ",
-                    std::chrono::ceil<milliseconds>(Clock::now() - start).count(),
-                    " ms (see systemctl status pinmemd)");
+        return no_answer(request);
     }
+}
+
+Error Session::no_answer(Request& request) const {
+    request.unanswered = true;
+    return fail(ETIMEDOUT, "pinmemd at ", printable(path_), " has not answered in ",
+                std::chrono::ceil<milliseconds>(Clock::now() - request.heard).count(),
+                " ms (see systemctl status pinmemd)");
 }
 
 Clock::time_point Session::end_of_silence(Clock::time_point deadline) const {

@@ -23,6 +23,7 @@ struct Request {
 
     // Set by the session.
     bool repeated = false;    // an earlier try may have taken effect
+    Clock::time_point heard;  // when it began, or the daemon last showed that it lives
     bool unanswered = false;  // it failed for want of a daemon
 };
 
@@ -65,6 +66,7 @@ private:
     Result<bool> wait(Link::Call& call, Clock::time_point until);
     Clock::time_point end_of_silence(Clock::time_point deadline) const;
     Status check_interrupt() const;
+    Error no_answer(Request& request) const;
     Error no_daemon(const Error& cause) const;
 
     std::string path_;

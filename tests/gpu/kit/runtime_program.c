@@ -54,6 +54,21 @@ static uint64_t there_and_back(uint64_t* host, void* device, size_t bytes) {
     return hash;
 }
 
+/* If it did not, the copy would read pages that are no longer the program's. */
+static int free_waits_for_a_copy(void* device, size_t bytes) {
+    void* block = NULL;
+    void* event = NULL;
+    MUST(cudaHostAlloc, (void**, size_t, unsigned), &block, bytes, 0);
+    MUST(cudaEventCreateWithFlags, (void**, unsigned), &event, 0);
+    for (int copies = 0; copies < 4; ++copies) {
+        MUST(cudaMemcpyAsync, (void*, const void*, size_t, int, void*), device, block, bytes,
+             kToDevice, NULL);
+    }
+    MUST(cudaEventRecord, (void*, void*), event, NULL);
+    MUST(cudaFreeHost, (void*), block);
+    return CALL(cudaEventQuery, (void*), event) == 0;
+}
+
 int main(int argc, char** argv) {
     if (argc != 3) return 2;
     const size_t bytes = strtoull(argv[2], NULL, 10);
@@ -87,6 +102,7 @@ int main(int argc, char** argv) {
     const double before_freeing = now_ms();
     MUST(cudaFreeHost, (void*), large);
     const double freeing = now_ms() - before_freeing;
+    const int waited = free_waits_for_a_copy(device, bytes);
 
     void* own = aligned_alloc(kSmall, bytes);
     const double before_registering = now_ms();
@@ -97,8 +113,10 @@ int main(int argc, char** argv) {
     free(own);
 
     printf("{\"results\": {\"small block\": %" PRIu64 ", \"large block\": %" PRIu64
-           ", \"own memory\": %" PRIu64 ", \"flags\": %u, \"same device pointer\": %d}, ",
-           small_hash, large_hash, own_hash, flags, for_kernels == middle);
+           ", \"own memory\": %" PRIu64
+           ", \"flags\": %u, \"same device pointer\": %d, "
+           "\"a free waits\": %d}, ",
+           small_hash, large_hash, own_hash, flags, for_kernels == middle, waited);
     printf("\"times_ms\": {\"cudaHostAlloc\": %f, \"cudaFreeHost\": %f, ", allocating, freeing);
     printf("\"cudaHostRegister of untouched memory\": %f}}\n", registering);
     return 0;

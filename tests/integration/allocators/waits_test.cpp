@@ -72,6 +72,26 @@ TEST_F(WaitsTest, ThreadsAskAStoppedDaemonSideBySide) {
     stopped.reset();
 }
 
+TEST_F(WaitsTest, OneThreadsGivingUpDoesNotStartTheOthersWaitAnew) {
+    Daemon& daemon = connect_to_own_daemon();
+    const std::string socket = daemon.socket();
+    reconnect({.socket_path = socket.c_str(), .reconnect_ms = 1});
+    const auto count_sockets = [&] { return run({"grep", "-cF", socket, "/proc/net/unix"}).out; };
+    ASSERT_EVENTUALLY(count_sockets() == "2\n");  // the listener, and this client's
+    daemon.process().suspend();
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 4; ++i) {
+        threads.emplace_back([&] {
+            pinmem_slice* slice = nullptr;
+            EXPECT_EQ(pinmem_acquire(client, kMiB, nullptr, &slice), -ETIMEDOUT);
+        });
+    }
+    threads.clear();
+    // A second try would have left a connection waiting to be accepted.
+    EXPECT_EQ(count_sockets(), "2\n");
+    daemon.process().signal(SIGCONT);
+}
+
 TEST_F(WaitsTest, ThreadsBehindAStalledOneCanBeInterrupted) {
     // At its maximum they cannot ask for themselves, and so wait for the first one's slice.
     const HeapPtr heap = make_heap({.max_bytes = 2 * kMiB});

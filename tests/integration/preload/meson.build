@@ -1,7 +1,7 @@
 preload_test_programs = [
   libpinmem_preload,
   executable('pinner', 'pinner.c', link_with: test_libcuda),
-  shared_module('neighbour', 'neighbour.c', dependencies: dl_dep),
+  shared_module('neighbour', 'neighbour.c', dependencies: [dl_dep, dependency('threads')]),
 ]
 
 test(

@@ -3,6 +3,7 @@
  *   aN  allocate N KiB      wN  the same, write-combined     rN  register N KiB of its own
  *   d   free the last block, and allocate again, in a destructor
  *   c   close stderr        x   leave through _exit          e   exec the remaining arguments
+ *   f   fork a child that exits
  *
  * It prints the driver's code for each. */
 #include <stdio.h>
@@ -37,6 +38,7 @@ int main(int argc, char** argv) {
         if (step == 'r') printf("%d ", cuMemHostRegister_v2(malloc(bytes), bytes, 0));
         if (step == 'd') works_at_exit = 1;
         if (step == 'c') close(STDERR_FILENO);
+        if (step == 'f' && fork() == 0) _exit(0);
         if (step == 'x') _exit(0);
         if (step == 'e') return execvp(argv[index + 1], argv + index + 1);
     }

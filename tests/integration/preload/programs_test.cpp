@@ -41,7 +41,8 @@ TEST(PreloadPrograms, ItExportsOnlyHooksAndNeedsOnlyTheCLibrary) {
         return run({"sh", "-c", script, preload_path()}, {.env = {"LC_ALL=C"}}).out;
     };
     EXPECT_EQ(lines("nm -D --defined-only -j $0 | sort | xargs"),
-              "_Exit __asan_default_options _exit cuCtxDestroy cuCtxDestroy_v2 cuCtxDetach "
+              "_Exit __asan_default_options __register_atfork _exit cuCtxDestroy cuCtxDestroy_v2 "
+              "cuCtxDetach "
               "cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset "
               "cuDevicePrimaryCtxReset_v2 cuGetProcAddress cuGetProcAddress_v2 cuMemAllocHost_v2 "
               "cuMemFreeHost cuMemHostAlloc cuMemHostGetFlags cuMemHostRegister "
@@ -97,6 +98,28 @@ TEST_F(Preload, AnotherPreloadSeesItsCallsBeforeOrAfterOurs) {
     }
 }
 
+TEST_F(Preload, AnEarlierLibrarysForkHandlerMayWaitForAThreadThatPins) {
+    // The library that is named last is initialised first.
+    const std::string neighbour = locate("PINMEM_TEST_NEIGHBOUR", "libneighbour.so");
+    const Output output =
+        run({pinner(), "f"},
+            {.env = {concat("LD_PRELOAD=", preload_path(), ":", neighbour), "NEIGHBOUR_FORKS=1"}});
+    EXPECT_EQ(output.out, "[init] [fork 0] ");
+}
+
+TEST_F(Preload, AReportLeavesADeathBySigpipeAsItIs) {
+    // Its line is still in its buffer at exit, when the pipe has no reader.
+    const auto close_reader = [] {
+        std::array<int, 2> ends{};
+        must_call(::pipe(ends.data()) | ::dup2(ends[1], STDOUT_FILENO) | ::close(ends[0]), "pipe");
+        std::signal(SIGPIPE, SIG_DFL);
+    };
+    const Output output = run(
+        {"getconf", "PAGESIZE"},
+        {.env = {"LD_PRELOAD=" + preload_path(), "PINMEM_REPORT=1"}, .before_exec = close_reader});
+    EXPECT_EQ(output.status, 128 + SIGPIPE);
+}
+
 TEST_F(Preload, DestructorsMayFreeAndAllocate) {
     const Output output = preloaded({pinner(), "a2048", "d"});
     EXPECT_EQ(output.status, 0);
@@ -124,7 +147,7 @@ TEST_F(Preload, WithNoDaemonItSaysNothingUnlessAsked) {
     const Output quiet = preloaded({pinner(), "a4", "a2048", "r4096"});
     EXPECT_EQ(quiet.out + quiet.err, "0 0 0 ");
     EXPECT_CONTAINS(reported({pinner(), "a2048", "r4096"}).err,
-                    "6 MiB in 2 calls not charged: cannot reach pinmemd at " + daemon_.socket());
+                    "6 MiB in 2 calls not charged: pinmemd does not answer (start pinmemd.service");
 }
 
 TEST_F(Preload, TheReportSaysWhatCameFromWhereAndWhy) {

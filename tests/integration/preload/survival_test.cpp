@@ -118,6 +118,17 @@ TEST_F(Preload, ManyRegistrationsTakeFewChargesAndAllCount) {
     });
 }
 
+TEST_F(Preload, ARegistrationIsChargedForEveryPageThatItTouches) {
+    with_cuda([&](const Cuda& cuda) {
+        cuda.board().skips_pinning = 1;
+        const auto page = static_cast<size_t>(::getpagesize());
+        std::byte* memory = map_memory(8 * kMiB);
+        for (size_t at = page - 32; at < 8 * kMiB; at += 2 * page)
+            ASSERT_EQ(cuda.pin(memory + at, 64), 0);
+        EXPECT_GE(charged(), 8 * kMiB);
+    });
+}
+
 TEST_F(Preload, ALimitOnCountsIsNoQuota) {
     reconfigure(config() + "[limits]\nextents = 2\n");
     with_cuda([&](const Cuda& cuda) {
