@@ -111,8 +111,8 @@ TEST(Holders, AClientShowsTheLimitThatBindsAndItsNamedSlices) {
     const Slice plain = client.acquire(2 * kMiB);
     const Slice named = client.acquire(4 * kMiB, {.name = "model"});
     const std::string text = node.ok({"list", "clients"});
-    EXPECT_CONTAINS(text, "USED  NAMED  PEAK  LIMIT  ROOM  SLICES");
-    EXPECT_CONTAINS(text, "  6M     4M    6M    10M    4M       2");
+    EXPECT_CONTAINS(text, "USED  NAMED  CHARGED  PEAK  LIMIT  ROOM  SLICES");
+    EXPECT_CONTAINS(text, "  6M     4M        0    6M    10M    4M       2");
     EXPECT_CONTAINS(text, "  group ");
 }
 
