@@ -64,7 +64,7 @@ TEST_F(Isolation, RootWithoutCapabilitiesIsAnOrdinaryUser) {
 }
 
 TEST_F(Isolation, RootInAnotherPidOrUserNamespaceIsAnOrdinaryUser) {
-    SKIP_UNLESS(!kSanitized, "the sanitizers' threads cannot enter a namespace");
+    SKIP_UNLESS(!kSanitized, "a sanitizer's thread keeps it out of a user namespace");
     for (const int kind : {CLONE_NEWPID, CLONE_NEWUSER}) {
         EXPECT_EQ(in_child([&] {
                       must_call(::unshare(kind), "unshare");
@@ -145,7 +145,7 @@ TEST_F(StateDirectory, ThatSomebodyElseMadeIsNotUsedAndThatIsSaid) {
 
 TEST(PeerIdentity, IsNotThatOfAProcessWhichTookOverThePid) {
     SKIP_UNLESS_ADMIN();
-    SKIP_UNLESS(!kSanitized, "the sanitizers do not know clone3");
+    SKIP_UNLESS(!kSanitized, "a sanitizer's runtime does not know clone3");
     const Daemon daemon({.config = pool_toml("4M")});
     const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET, 0));
     daemon.process().suspend();

@@ -108,8 +108,6 @@ void add_accounts(Exposition& out, const Json& accounts) {
     for (const Figure& figure : std::initializer_list<Figure>{
              {"account_used_bytes", "used_bytes",
               "Bytes in the slices of a user, group, cgroup or tenant."},
-             {"account_charged_bytes", "charged_bytes",
-              "Bytes that its programs pinned elsewhere."},
              {"account_peak_bytes", "peak_bytes", "The most that the account has held."},
              {"account_limit_bytes", "limit_bytes", "The account's quota, if it has one."},
              {"account_refusals_total", "refusals",
@@ -122,11 +120,17 @@ void add_accounts(Exposition& out, const Json& accounts) {
             out.sample(account_labels(account), value);
         }
     }
-    // Only users and tenants can have debt, and they rarely do at the moment of a scrape.
-    out.family("account_debt_bytes", "Bytes returned and not yet zeroed, while there are any.");
-    for (const Json& account : accounts) {
-        const uint64_t debt = number(account, "debt_bytes");
-        if (debt > 0) out.sample(account_labels(account), debt);
+    // Most accounts have none of these, so they have a series only while they do.
+    for (const Figure& figure : std::initializer_list<Figure>{
+             {"account_charged_bytes", "charged_bytes",
+              "Bytes that its programs pinned elsewhere."},
+             {"account_debt_bytes", "debt_bytes", "Bytes returned and not yet zeroed."}}) {
+        out.family(figure.name, figure.help);
+        for (const Json& account : accounts) {
+            const uint64_t value = number(account, figure.key);
+            if (value > 0 && text_of(account, "kind") != "process")
+                out.sample(account_labels(account), value);
+        }
     }
 }
 

@@ -51,7 +51,7 @@ TEST(Views, ShowWhoHoldsWhat) {
     EXPECT_CONTAINS(node.ok({"status"}),
                     "2M-node0  shmem     32M      8M    24M  [#####---------------] 25%\n");
     EXPECT_CONTAINS(node.ctl({}).out, "1 grant;");
-    EXPECT_CONTAINS(node.ok({"quota"}), "16M    8M    8M        0  [#####     ]  file");
+    EXPECT_CONTAINS(node.ok({"quota"}), "16M    8M        0    8M        0  [#####     ]  file");
     for (const char* what : {"slices", "clients"}) {
         EXPECT_CONTAINS(node.ok({"list", what}), concat(::getpid(), "  "));
     }

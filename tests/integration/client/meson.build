@@ -33,6 +33,8 @@ foreach loop : event_loops
   test(
     'client-' + loop,
     client_test,
+    # These wait out long timeouts, in which the event loop has no part.
+    args: loop == 'epoll' ? ['--gtest_filter=-*.DriverThatHangs*'] : [],
     protocol: 'gtest',
     suite: 'integration',
     env: test_env + {'PINMEM_TEST_EVENT_LOOP': loop},
