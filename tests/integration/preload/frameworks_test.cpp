@@ -77,7 +77,7 @@ TEST_F(Replay, PyTorchSetToRegisterKeepsMallocsPagesAndIsCharged) {
         for (size_t at = 0; at < kBytes; at += 4 * kKiB) block[at] = {};
         EXPECT_EQ(cuda.pin(block, kBytes), kSuccess);
         EXPECT_EQ(leased(), 0U);
-        EXPECT_EQ(charged(), kBytes);
+        EXPECT_EQ(charged(), kBytes + ::getpagesize());  // it starts inside a page
         expect_direct_upload(cuda, block, kBytes);
         EXPECT_EQ(cuda.unpin(block), kSuccess);
         std::free(block);

@@ -23,7 +23,10 @@ static void before_fork(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
-    if (getenv("NEIGHBOUR_FORKS")) pthread_atfork(before_fork, NULL, NULL);
+    if (!getenv("NEIGHBOUR_FORKS")) return;
+    /* First, since the test driver has a fork handler too. */
+    int (*init)(unsigned) = dlsym(RTLD_NEXT, "cuInit");
+    if (init(0) == 0) pthread_atfork(before_fork, NULL, NULL);
 }
 
 int cuInit(unsigned flags) {

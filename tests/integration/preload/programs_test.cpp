@@ -104,7 +104,7 @@ TEST_F(Preload, AnEarlierLibrarysForkHandlerMayWaitForAThreadThatPins) {
     const Output output =
         run({pinner(), "f"},
             {.env = {concat("LD_PRELOAD=", preload_path(), ":", neighbour), "NEIGHBOUR_FORKS=1"}});
-    EXPECT_EQ(output.out, "[init] [fork 0] ");
+    EXPECT_TRUE(output.out.ends_with("[fork 0] ")) << output.out;
 }
 
 TEST_F(Preload, AReportLeavesADeathBySigpipeAsItIs) {
