@@ -11,6 +11,8 @@ PACKAGES = Path(os.environ["PINMEM_TEST_PACKAGES"])
 VENV = Path(os.environ["PINMEM_TEST_OUTSIDE_VENV"])
 PYTHON = VENV / "bin/python"
 STAND_IN_RUNTIME = os.environ["PINMEM_TEST_CUDA_RUNTIME"]
+# In MiB. Memory from malloc starts inside a page, and so touches one more.
+PAGE = os.sysconf("SC_PAGESIZE") / 2**20
 PROGRAMS = Path(__file__).with_name("programs")
 QUOTA = 128 * MIB
 

@@ -1,13 +1,13 @@
 """PyCUDA links the driver, and numba-cuda asks cuGetProcAddress for each function."""
 
 import pytest
-from outside import PROGRAMS, PYTHON, follow
+from outside import PAGE, PROGRAMS, PYTHON, follow
 
 FIRST = {"large": (16, 0), "small": (16, 2), "write-combined": (16, 6)}
 LAST = {"freed": (0, 2), "context ended": (0, 2)}
 HELD = {
     "pycuda": FIRST | {"cached": (6, 2)} | LAST,
-    "numba": FIRST | {"registered": (16, 14), "mapped": (22, 6)} | LAST,
+    "numba": FIRST | {"registered": (16, 14 + PAGE), "mapped": (22, 6)} | LAST,
 }
 
 

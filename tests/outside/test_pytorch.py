@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from outside import PROGRAMS, STAND_IN_RUNTIME, follow
+from outside import PAGE, PROGRAMS, STAND_IN_RUNTIME, follow
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="needs PINMEM_TEST_FRAMEWORKS=1"),
@@ -21,7 +21,7 @@ pytestmark = [
         ("", (32, 0), (32, 2)),
         ("pinned_max_round_threshold_mb:16", (20, 0), (20, 2)),
         ("pinned_max_cached_size_mb:16", (20, 0), (0, 2)),
-        ("pinned_use_cuda_host_register:True", (0, 32), (0, 34)),
+        ("pinned_use_cuda_host_register:True", (0, 32 + PAGE), (0, 34 + PAGE)),
     ],
 )
 def test_what_a_tensor_of_20_mib_takes(start, setting, pinned, deleted):
