@@ -265,7 +265,7 @@ TEST_F(Named, ModeDecidesWhatTheGroupAndOthersMayDo) {
 }
 
 TEST_F(Named, EachUserHasItsOwnNamesAndSeesOnlyWhatItMayRead) {
-    SKIP_UNLESS_ROOT();
+    SKIP_UNLESS_ADMIN();
     const Slice secret = published({.name = "data"});
     const Slice shared = published({.mode = 0666, .name = "shared"});
     const auto other_user = [&] {

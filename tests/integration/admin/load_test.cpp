@@ -202,7 +202,7 @@ TEST_F(Load, RmTakesNamesAndPatternsAndSparesTheKeepList) {
 }
 
 TEST_F(Load, RootRemovesAnotherUsersNameOnlyWhenAskedTo) {
-    SKIP_UNLESS_ROOT();
+    SKIP_UNLESS_ADMIN();
     Child child(kNobody, [&](Link& parent) {
         const RawSlice slice = must(node.daemon.connect().acquire({.bytes = 1, .name = "theirs"}));
         parent.meet_and_stay();

@@ -1,4 +1,5 @@
 // Every wait of the allocators has its own deadline, and can be interrupted.
+#include <latch>
 #include <thread>
 #include <vector>
 
@@ -79,9 +80,11 @@ TEST_F(WaitsTest, OneThreadsGivingUpDoesNotStartTheOthersWaitAnew) {
     const auto count_sockets = [&] { return run({"grep", "-cF", socket, "/proc/net/unix"}).out; };
     ASSERT_EVENTUALLY(count_sockets() == "2\n");  // the listener, and this client's
     daemon.process().suspend();
+    std::latch together(4);
     std::vector<std::jthread> threads;
     for (int i = 0; i < 4; ++i) {
         threads.emplace_back([&] {
+            together.arrive_and_wait();
             pinmem_slice* slice = nullptr;
             EXPECT_EQ(pinmem_acquire(client, kMiB, nullptr, &slice), -ETIMEDOUT);
         });
