@@ -9,6 +9,17 @@ use_python() {
     use_venv test -r "$REQUIREMENTS/requirements.txt"
 }
 
+# A download that crawls must not use up CI's time. The next one goes on from uv's cache.
+PATIENCE=${PINMEM_TEST_DOWNLOAD_SECONDS:-480}
+
+# uv unpacks PyTorch's gigabytes in parallel. It does not read pip's settings by itself.
+uv_install() {
+    local index
+    index=${PIP_INDEX_URL:-$("$VENV/bin/pip" config get global.index-url 2>/dev/null || true)}
+    quietly timeout --foreground "$PATIENCE" "$VENV/bin/uv" pip install --python "$VENV" \
+        --cache-dir "$CACHE/uv" --only-binary :all: ${index:+--default-index "$index"} "$@"
+}
+
 # install_package DIR [MESON OPTION...]: builds in DIR, and puts the package on PYTHONPATH.
 install_package() {
     local dir=$1

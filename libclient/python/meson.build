@@ -29,27 +29,9 @@ python.extension_module(
   subdir: 'pinmem',
 )
 
-python.install_sources(
-  'pinmem/__init__.py',
-  'pinmem/__main__.py',
-  'pinmem/_arrays.py',
-  'pinmem/_charge.py',
-  'pinmem/_checks.py',
-  'pinmem/_errors.py',
-  'pinmem/_fences.py',
-  'pinmem/_named.py',
-  'pinmem/_native.pyi',
-  'pinmem/_registration.py',
-  'pinmem/_session.py',
-  'pinmem/_slice.py',
-  'pinmem/_weak_bag.py',
-  'pinmem/_workspace.py',
-  'pinmem/cupy.py',
-  'pinmem/py.typed',
-  'pinmem/torch/__init__.py',
-  'pinmem/torch/_cuda.py',
-  'pinmem/torch/_prefetch.py',
-  'pinmem/torch/_structure.py',
-  'pinmem/torch/_tensors.py',
-  preserve_path: true,
+install_subdir(
+  'pinmem',
+  install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__', 'torch/__pycache__'],
 )
