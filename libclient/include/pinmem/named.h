@@ -39,7 +39,7 @@ typedef struct pinmem_name_info {
     uint32_t owner;
     uint32_t group;
     uint32_t mode;
-    uint32_t flags; /* PINMEM_SLICE_PUBLISHED, PINMEM_SLICE_PERSISTENT */
+    uint32_t flags; /* PINMEM_SLICE_PUBLISHED, _PERSISTENT, _EVICTABLE */
     uint32_t holders;
     uint32_t reserved;
 } pinmem_name_info;

@@ -79,7 +79,8 @@ enum {
     PINMEM_WRITABLE = 1 << 5,       /* pinmem_open: map it for writing too */
     PINMEM_OTHER_OWNER = 1 << 6,    /* pinmem_open, pinmem_remove: use the `owner` field */
     PINMEM_BACKGROUND = 1 << 7,     /* return at once, and register on a thread of the library's */
-    PINMEM_TENTATIVE = 1 << 8       /* the caller can do without, so a refusal is not counted */
+    PINMEM_TENTATIVE = 1 << 8,      /* the caller can do without, so a refusal is not counted */
+    PINMEM_EVICTABLE = 1 << 9 /* named: persists until its memory is needed and nobody maps it */
 };
 
 typedef struct pinmem_acquire_options {
@@ -114,7 +115,8 @@ enum {
     PINMEM_SLICE_PERSISTENT = 1 << 6,
     PINMEM_SLICE_INHERITED = 1 << 7,       /* through fork */
     PINMEM_SLICE_REGISTER_FAILED = 1 << 8, /* the driver refused; see registration_error */
-    PINMEM_SLICE_REGISTERING = 1 << 9      /* PINMEM_BACKGROUND: not over yet */
+    PINMEM_SLICE_REGISTERING = 1 << 9,     /* PINMEM_BACKGROUND: not over yet */
+    PINMEM_SLICE_EVICTABLE = 1 << 10
 };
 
 /* Set struct_size before the call. The pointers live as long as the slice. */

@@ -39,6 +39,7 @@ class NameInfo:
     ttl_left: float | None
     published: bool
     persistent: bool
+    evictable: bool = False
 
 
 def list() -> builtins.list[NameInfo]:
@@ -52,6 +53,7 @@ def list() -> builtins.list[NameInfo]:
             ttl_left=row["ttl_left_ms"] / 1000 or None,
             published=bool(row["flags"] & _native.SLICE_PUBLISHED),
             persistent=bool(row["flags"] & _native.SLICE_PERSISTENT),
+            evictable=bool(row["flags"] & _native.SLICE_EVICTABLE),
             **{key: row[key] for key in ("id", "owner", "group", "mode", "holders")},
         )
         for row in _session.current().client.list()

@@ -29,6 +29,7 @@ class SliceInfo:
     persistent: bool
     inherited: bool
     registering: bool = False
+    evictable: bool = False
 
 
 class Slice(_native.Exporter):
@@ -98,6 +99,7 @@ class Slice(_native.Exporter):
             persistent=bool(info["flags"] & _native.SLICE_PERSISTENT),
             inherited=bool(info["flags"] & _native.SLICE_INHERITED),
             registering=bool(info["flags"] & _native.SLICE_REGISTERING),
+            evictable=bool(info["flags"] & _native.SLICE_EVICTABLE),
         )
 
     def array(
@@ -192,10 +194,12 @@ def acquire(
     exclusive: bool = False,
     wait_published: bool = False,
     background: bool = False,
+    evictable: bool = False,
 ) -> Slice:
     """A zeroed slice of `size` bytes; or, if `name` exists with that size, that slice.
 
     persist: once published, the slice stays with no holder, until remove() or for `ttl` seconds.
+    evictable: the same, but it also goes when nobody maps it and its memory is needed.
     timeout: seconds to wait for others to release or publish; None is for ever.
     node, device: take it from that NUMA node, or the one nearest that GPU; strict: from no other.
     mode: who may open the name; 0o600 by default.
@@ -209,6 +213,7 @@ def acquire(
         | (_native.EXCLUSIVE if exclusive else 0)
         | (_native.WAIT_PUBLISHED if wait_published else 0)
         | (_native.BACKGROUND if background else 0)
+        | (_native.EVICTABLE if evictable else 0)
     )
     session, timeout_ms = _session.current(), _checks.timeout_ms(timeout)
     arguments = (
