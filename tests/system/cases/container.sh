@@ -89,8 +89,8 @@ case_tenants_have_their_own_names_and_outlast_a_crash() {
     wait_for settled
 }
 
-# The patterns that docs/containers.md gives, on cgroups with the names that the kubelet uses.
-host_prepare() { grep '^"/kubepods' "$ROOT/docs/containers.md" >"$STAGE/pod-patterns"; }
+# The patterns that docs/kubernetes.md gives, on cgroups with the names that the kubelet uses.
+host_prepare() { grep '^"/kubepods' "$ROOT/docs/kubernetes.md" >"$STAGE/pod-patterns"; }
 
 case_documented_patterns_give_each_pod_a_quota() {
     local pod
