@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._arrays import empty, numpy_allocator, pin, zeros
+from ._arrays import empty, empty_like, numpy_allocator, pin, zeros
 from ._charge import Charge, charge
 from ._errors import (
     AccessError,
@@ -29,6 +29,7 @@ from ._named import NameInfo, cached, list, remove, remove_matching
 from ._registration import register
 from ._session import Stats, configure, stats, trim
 from ._slice import Slice, SliceInfo, acquire, open
+from ._unpinned import UnpinnedWarning
 from ._workspace import Workspace, WorkspaceStats, workspace
 
 __version__: str = _native.version()
@@ -50,6 +51,7 @@ __all__ = [
     "Slice",
     "SliceInfo",
     "Stats",
+    "UnpinnedWarning",
     "UnregisteredWarning",
     "WaitTimeoutError",
     "Workspace",
@@ -59,6 +61,7 @@ __all__ = [
     "charge",
     "configure",
     "empty",
+    "empty_like",
     "list",
     "numpy_allocator",
     "open",

@@ -25,10 +25,10 @@ def _warn_once(cause: str) -> None:
     if not _warned:
         _warned = True
         message = f"pinned memory is not registered, so copies to the GPU will be slow: {cause}"
-        warnings.warn(message, UnregisteredWarning, stacklevel=_callers_level())
+        warnings.warn(message, UnregisteredWarning, stacklevel=callers_level())
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """The stack level, for a warning, of the first frame outside this package."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("pinmem."):

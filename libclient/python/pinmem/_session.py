@@ -3,13 +3,15 @@
 Nothing here takes a lock: finalizers and forked children run this code too.
 """
 
+import mmap
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar
 
-from . import _checks, _fences, _native, _registration
+from . import _checks, _fences, _full, _native, _registration
 from ._errors import NoSpaceError, OutOfMemoryError, QuotaError
+from ._full import WhenFull
 from ._weak_bag import WeakBag
 
 Fallback: TypeAlias = Literal["local", "pageable"] | None
@@ -37,12 +39,21 @@ _LOOP_CACHE_BYTES = 1 << 30
 class Session:
     """Settings, and a connection that is made on first use."""
 
-    def __init__(self, socket: str | None, fallback: int, registration: int) -> None:
+    def __init__(
+        self,
+        socket: str | None,
+        fallback: int,
+        registration: int,
+        when_full: WhenFull = "raise",
+        inherit: bool = True,
+    ) -> None:
         self._socket = socket
         self._fallback = fallback
         self.registration = registration
+        self.when_full = when_full
+        self.inherit = inherit
         self._client: _native.Client | None = None
-        self._heap: _native.Heap | None = None
+        self._heaps: dict[int, _native.Heap] = {}
         self._caches: WeakBag[_native.Heap] = WeakBag()
 
     @property
@@ -59,24 +70,38 @@ class Session:
 
     @property
     def heap(self) -> _native.Heap:
+        return self._shared_heap(None)
+
+    def _shared_heap(self, inherit: bool | None) -> _native.Heap:
         """For small arrays, which would cost a page of 2 MiB each as slices."""
-        if self._heap is None:
-            self._heap = self.caching_heap(_SHARED_CACHE_BYTES)
-        return self._heap
+        if (flag := self.fork_flag(inherit)) not in self._heaps:
+            self._heaps[flag] = self.caching_heap(_SHARED_CACHE_BYTES, inherit)
+        return self._heaps[flag]
+
+    def fork_flag(self, inherit: bool | None = None) -> int:
+        return 0 if (self.inherit if inherit is None else inherit) else _native.DONTFORK
+
+    def choice(self, when_full: WhenFull | None) -> WhenFull:
+        return self.when_full if when_full is None else _full.check(when_full)
 
     @property
     def registers(self) -> bool:
         return self.registration != _native.REGISTER_OFF
 
-    def new_heap(self, initial: int, maximum: int, cache: int) -> _native.Heap:
-        heap = _native.Heap(self.client, self.registration, initial, maximum, cache)
+    def new_heap(
+        self, initial: int, maximum: int, cache: int, inherit: bool | None = None
+    ) -> _native.Heap:
+        flags = [flag] if (flag := self.fork_flag(inherit)) else []
+        heap = _native.Heap(self.client, self.registration, initial, maximum, cache, *flags)
         if self.registers:
             _registration.heaps.add(heap)
         return heap
 
-    def caching_heap(self, cache: int = _LOOP_CACHE_BYTES) -> _native.Heap:
+    def caching_heap(
+        self, cache: int = _LOOP_CACHE_BYTES, inherit: bool | None = None
+    ) -> _native.Heap:
         """A heap whose unused slices trim() takes, unlike a workspace's."""
-        heap = self.new_heap(0, 0, cache)
+        heap = self.new_heap(0, 0, cache, inherit)
         self._caches.add(heap)
         return heap
 
@@ -99,12 +124,52 @@ class Session:
             _registration.waiting.add(memory)
         return memory
 
-    def allocate(self, size: int, heap: _native.Heap | None = None) -> _native.Memory:
-        if heap is None and size >= OWN_SLICE_BYTES:
-            options = (None, 0, 0, self.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
-            return self.obtain(lambda: self.client.acquire(size, *options))
-        source = heap or self.heap
+    def obtain_or(self, when_full: WhenFull | None, request: _full.Request) -> _native.Memory | None:
+        """Follows the choice for a full pool. None, which has been reported, is for pageable."""
+        choice = self.choice(when_full)
+        try:
+            return request(0)
+        except _full.REFUSALS as refusal:
+            if choice == "raise":
+                raise
+            if choice != "pageable":
+                return _full.wait(self.client, request, refusal, choice)
+            _full.report_pageable(refusal)
+            return None
+
+    def allocate(
+        self,
+        size: int,
+        heap: _native.Heap | None = None,
+        inherit: bool | None = None,
+        timeout_ms: int = 0,
+    ) -> _native.Memory:
+        """Unnamed pinned memory. `inherit` has to be what `heap` was made with."""
+        if timeout_ms > 0 or (heap is None and size >= OWN_SLICE_BYTES):
+            flags = self.fork_flag(inherit)
+            options = (None, flags, timeout_ms, self.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
+            memory = self.obtain(lambda: self.client.acquire(max(size, 1), *options))
+            if timeout_ms == 0 or 2 * size >= memory.info()["size"]:
+                return memory
+            del memory  # A heap cannot queue, but makes better use of the room that has come.
+        source = heap or self._shared_heap(inherit)
         return self.obtain(lambda: source.alloc(size))
+
+    def provide(
+        self,
+        size: int,
+        heap: _native.Heap | None = None,
+        when_full: WhenFull | None = None,
+        inherit: bool | None = None,
+    ) -> _native.Memory | mmap.mmap:
+        """As allocate(), but it follows the choice for a full pool."""
+        memory = self.obtain_or(when_full, lambda ms: self.allocate(size, heap, inherit, ms))
+        return pageable(size) if memory is None else memory
+
+
+def pageable(size: int) -> mmap.mmap:
+    """Zeroed, and aligned as pinned memory is."""
+    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
 
 
 _current = Session(None, _native.FALLBACK_NONE, _native.REGISTER_AUTO)
@@ -119,7 +184,8 @@ def for_socket(socket: str) -> Session:
     """A spawned worker has not seen its parent's configure(), so a pickle names its daemon."""
     if socket == os.path.abspath(_current.socket):
         return _current
-    return _others.setdefault(socket, Session(socket, _native.FALLBACK_NONE, _current.registration))
+    settings = (_current.registration, _current.when_full, _current.inherit)
+    return _others.setdefault(socket, Session(socket, _native.FALLBACK_NONE, *settings))
 
 
 def configure(
@@ -127,18 +193,25 @@ def configure(
     socket: str | os.PathLike[str] | None = None,
     fallback: Fallback = None,
     registration: Registration = "auto",
+    when_full: WhenFull = "raise",
+    inherit: bool = True,
 ) -> None:
     """Replaces all of this process's settings. Memory that is already out stays valid.
 
     socket: the daemon's; by default $PINMEM_SOCKET, or else /run/pinmem/socket.
     fallback: what to use when no daemon answers: "local" (mmap and mlock) or "pageable".
     registration: with the GPU's driver: "auto" once it is up, "require" in any case, or "off".
+    when_full: what a new array or tensor does if the pools or a quota refuse it: "raise", "wait"
+        for other processes, wait a number of seconds at most, or use "pageable" memory and warn.
+    inherit: whether forked children get this process's pinned memory, and so keep it leased.
     """
     global _current
     _current = Session(
         None if socket is None else os.path.abspath(socket),
         _checks.choice("fallback", fallback, _FALLBACKS),
         _checks.choice("registration", registration, _REGISTRATIONS),
+        _full.check(when_full),
+        bool(inherit),
     )
 
 

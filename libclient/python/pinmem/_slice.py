@@ -1,15 +1,22 @@
 """Slices: whole grants of the daemon, anonymous or named."""
 
 import errno
+import os
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _arrays, _checks, _native, _session
+from . import _arrays, _checks, _full, _native, _session
 from ._checks import Shape
 from ._errors import NotPublishedError, from_errno, invalid
+from ._weak_bag import WeakBag
+
+if TYPE_CHECKING:
+    import torch
+
+    from .torch._memory import Fence
 
 
 @dataclass(frozen=True)
@@ -35,14 +42,18 @@ class SliceInfo:
 class Slice(_native.Exporter):
     """Pinned bytes, with the buffer protocol and DLPack. acquire() and open() make them."""
 
-    def __init__(self, memory: _native.Memory, socket: str) -> None:
+    def __init__(self, memory: _native.Memory, socket: str, flags: int = 0) -> None:
         self._memory = memory
         self._socket = socket
+        self._absence = "the slice has been released"
+        _full.slices.add(memory)
+        if flags & _native.DONTFORK:
+            _kept_from_children.add(self)
 
     def _held(self) -> _native.Memory:
         memory = self._memory
         if memory is None:
-            raise invalid("the slice has been released")
+            raise invalid(self._absence)
         return memory
 
     def _has(self, flag: int) -> bool:
@@ -121,6 +132,22 @@ class Slice(_native.Exporter):
             )
         return _arrays.view(memory, lengths, item, order, offset)
 
+    def tensor(
+        self,
+        shape: Shape | None = None,
+        dtype: "torch.dtype | None" = None,
+        *,
+        offset: int = 0,
+        fence: "Fence | None" = None,
+    ) -> "torch.Tensor":
+        """As array(), for PyTorch; of uint8 by default. For `fence`, see pinmem.torch.prefetch().
+
+        PyTorch has no read-only tensors: a write to a read-only slice ends the process.
+        """
+        from .torch._memory import Views
+
+        return Views(self._held(), fence).tensor(shape, dtype, offset)
+
     def publish(self, metadata: bytes = b"") -> None:
         """Declares a named slice filled, so that others can open it."""
         self._held().publish(bytes(memoryview(metadata)))
@@ -167,6 +194,20 @@ class Slice(_native.Exporter):
         return f"<pinmem.Slice{name} of {len(self)} bytes, {self.info.backing}{access}>"
 
 
+_kept_from_children: WeakBag[Slice] = WeakBag()
+
+
+def _release_in_child() -> None:
+    while (kept := _kept_from_children.pop()) is not None:
+        kept.release()
+        kept._absence = (
+            "the slice was kept from this forked process (open it by name, or give inherit=True)"
+        )
+
+
+os.register_at_fork(after_in_child=_release_in_child)
+
+
 def _placement(node: int | Literal["spread"] | None, device: int | None) -> tuple[int, int]:
     if device is not None:
         if node is not None:
@@ -195,6 +236,7 @@ def acquire(
     wait_published: bool = False,
     background: bool = False,
     evictable: bool = False,
+    inherit: bool | None = None,
 ) -> Slice:
     """A zeroed slice of `size` bytes; or, if `name` exists with that size, that slice.
 
@@ -206,6 +248,7 @@ def acquire(
     exclusive: raise ExistsError if the name exists.
     wait_published: wait for the name's creator to publish it, or take its place if it dies.
     background: return at once, and register on another thread; see Slice.wait_registered().
+    inherit: whether forked children get it; by default as configure() says.
     """
     flags = (
         (_native.PERSIST if persist else 0)
@@ -214,6 +257,7 @@ def acquire(
         | (_native.WAIT_PUBLISHED if wait_published else 0)
         | (_native.BACKGROUND if background else 0)
         | (_native.EVICTABLE if evictable else 0)
+        | _session.current().fork_flag(inherit)
     )
     session, timeout_ms = _session.current(), _checks.timeout_ms(timeout)
     arguments = (
@@ -229,7 +273,7 @@ def acquire(
     )
     if timeout_ms > 0:
         session.trim()  # or it might wait for memory that only this process can release
-    return Slice(session.obtain(lambda: session.client.acquire(*arguments)), session.socket)
+    return Slice(session.obtain(lambda: session.client.acquire(*arguments)), session.socket, flags)
 
 
 def _open(
@@ -243,7 +287,7 @@ def _open(
         session.registration,
         uid,
     )
-    return Slice(session.obtain(lambda: session.client.open(*arguments)), session.socket)
+    return Slice(session.obtain(lambda: session.client.open(*arguments)), session.socket, flags)
 
 
 def open(
@@ -253,29 +297,32 @@ def open(
     timeout: float | None = 0,
     owner: int | None = None,
     background: bool = False,
+    inherit: bool | None = None,
 ) -> Slice:
     """The published slice of that name, read-only unless `writable`.
 
     timeout: seconds to wait for it to be published; None is for ever.
     owner: the uid whose name it is; the caller's by default.
-    background: as for acquire().
+    background, inherit: as for acquire().
     """
     flags = (_native.WRITABLE if writable else 0) | (_native.BACKGROUND if background else 0)
-    return _open(_session.current(), name, flags, timeout, owner)
+    session = _session.current()
+    return _open(session, name, flags | session.fork_flag(inherit), timeout, owner)
 
 
 def _reopen(socket: str, name: str, owner: int, identity: int, size: int, writable: bool) -> Slice:
     """Unpickles. Pickles refer to this function by name, so its name and arguments are fixed."""
     session = _session.for_socket(socket)
+    flags = session.fork_flag()
     try:
-        found = _open(session, name, _native.WRITABLE if writable else 0, 0, owner)
+        found = _open(session, name, flags | (_native.WRITABLE if writable else 0), 0, owner)
     except NotPublishedError:
         # Workers may be filling it for its creator, and only an acquire reaches it so early.
-        options = (0, 0, session.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
+        options = (flags, 0, session.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
         memory = session.obtain(
             lambda: session.client.acquire(size, _checks.encode(name), *options)
         )
-        found = Slice(memory, socket)
+        found = Slice(memory, socket, flags)
         del memory
     if found.info.id != identity:
         found.release()
