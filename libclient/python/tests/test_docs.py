@@ -1,4 +1,4 @@
-"""Runs each example of docs/python.md as a script."""
+"""Runs each example of the Python pages as a script."""
 
 import importlib.util
 import re
@@ -8,10 +8,11 @@ import sys
 import pytest
 from support import ROOT
 
-PAGE = (ROOT / "docs/python.md").read_text()
+PAGES = ["python.md", "pytorch.md"]
 EXAMPLES = {
     section.splitlines()[0]: re.findall(r"^```python\n(.*?)^```", section, re.S | re.M)
-    for section in PAGE.split("\n## ")
+    for page in PAGES
+    for section in (ROOT / "docs" / page).read_text().split("\n## ")
     if "```python" in section
 }
 
