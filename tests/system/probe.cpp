@@ -210,9 +210,8 @@ private:
 
     static Answer own_hugepage() {
         void* page = ::mmap(nullptr, 2 * kMiB, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_POPULATE, -1, 0);
         if (page == MAP_FAILED) return system_error(errno, "mmap");
-        if (::madvise(page, 2 * kMiB, MADV_POPULATE_WRITE)) return system_error(errno, "populate");
         return std::string();
     }
 

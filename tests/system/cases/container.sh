@@ -3,6 +3,7 @@
 # their own user, pid, network and cgroup namespaces, no capability, and nothing to lock.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
+PACKAGES=workloads
 
 # contained NAME COMMAND... With $MOUNT, that directory takes the socket's place. With USERS=no, its
 # root is the host's uid 0.

@@ -3,6 +3,7 @@
 # Both nodes share the guest's one pinmemd, so only a test of host lists uses the second.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
+PACKAGES=workloads
 
 readonly examples=/usr/local/share/pinmem/slurm
 readonly settings=/etc/default/pinmem-slurm

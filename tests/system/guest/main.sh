@@ -27,6 +27,15 @@ fi
 readonly cgroup=/sys/fs/cgroup/test-case log=/tmp/case.log
 mkdir "$cgroup"
 
+# Linux 5.10 has no cgroup.kill.
+kill_leftovers() {
+    local pids
+    while mapfile -t pids <"$cgroup/cgroup.procs" && ((${#pids[@]})); do
+        kill -KILL "${pids[@]}" 2>/dev/null
+        sleep 0.1
+    done
+}
+
 # run_step FILE FUNCTION...: the status is theirs, and the output goes to the log.
 run_step() {
     local file=/opt/tests/cases/$1.sh limit status=0
@@ -41,7 +50,7 @@ run_step() {
         for step in "${@:3}"; do "$step"; done' - "$cgroup" "$file" "$@" \
         >"$log" 2>&1 </dev/null || status=$?
     ((status != 124)) || echo "timed out after $limit s" >>"$log"
-    echo 1 >"$cgroup/cgroup.kill"
+    kill_leftovers
     return $status
 }
 
@@ -67,7 +76,9 @@ report() {
 
 has_step() { grep -q "^$2()" "/opt/tests/cases/$1.sh"; }
 
-echo "the guest is up after $(cut -d . -f 1 /proc/uptime) s"
+# shellcheck source=/dev/null
+echo "the guest is up after $(cut -d . -f 1 /proc/uptime) s:" \
+    "$(source /etc/os-release && echo "$PRETTY_NAME"), Linux $(uname -r), $(systemctl --version | head -n 1)"
 for file in $(printf '%s\n' "${@%%.*}" | uniq); do
     start=$EPOCHSECONDS file_status=0
     if has_step "$file" file_setup; then run_step "$file" file_setup || file_status=$?; fi
