@@ -9,6 +9,8 @@ readonly DROP_INS=/run/systemd/system/pinmemd.service.d
 # shellcheck disable=SC2034  # for the cases
 readonly AS_NOBODY=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 readonly DEFAULT_CONFIG=$'[[pool]]\nsize = "128M"\n'
+# Seconds that a condition or an answer may take. A file of slow cases raises it.
+PATIENCE=60
 
 begin_case() {
     set -Eeuo pipefail
@@ -48,7 +50,7 @@ expect_failure() {
 }
 
 wait_for() {
-    local deadline=$((SECONDS + 45)) output
+    local deadline=$((SECONDS + PATIENCE)) output
     until output=$("$@" 2>&1); do
         ((SECONDS < deadline)) || fail "gave up waiting for '$*': $output"
         sleep 0.1
@@ -189,7 +191,7 @@ start_client() {
 # send NAME COMMAND... does not wait for the answer; answer NAME [REGEX] does, and sets REPLY.
 send() { echo "${*:2}" >&"${CLIENT_IN[$1]}"; }
 answer() {
-    read -r -t 60 -u "${CLIENT_OUT[$1]}" || fail "client $1 died, or does not answer"
+    read -r -t "$PATIENCE" -u "${CLIENT_OUT[$1]}" || fail "client $1 died, or does not answer"
     echo "$1: $REPLY"
     expect_match "$REPLY" "${2:-^ok}"
 }
