@@ -12,6 +12,7 @@
 #include <cerrno>
 
 #include "common/address_space.hpp"
+#include "common/page_sizes.hpp"
 
 namespace pinmem::memory {
 namespace {
@@ -55,6 +56,11 @@ Result<std::string> pool_of(int fd) {
 
 uint64_t Material::page_size() const {
     return backing == Backing::kShmem ? static_cast<uint64_t>(getpagesize()) : unit;
+}
+
+bool Material::shares_tables(uint64_t bytes) const {
+    return is_hugetlb() && unit == 2 * kMiB && bytes >= kPageTableSpan &&
+           page_tables_can_be_shared();
 }
 
 Result<Fd> create_memfd(const std::string& name, Material material) {

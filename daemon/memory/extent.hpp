@@ -22,9 +22,7 @@ struct Material {
     bool is_hugetlb() const { return backing == Backing::kHugetlb; }
     uint64_t page_size() const;
     // Whether mappings of an extent of this size can share their page tables.
-    bool shares_tables(uint64_t bytes) const {
-        return is_hugetlb() && unit == 2 * kMiB && bytes >= kPageTableSpan;
-    }
+    bool shares_tables(uint64_t bytes) const;
     // Where to map such an extent. Clients count on 2 MiB, whatever the page size.
     uint64_t alignment(uint64_t bytes) const {
         return shares_tables(bytes) ? kPageTableSpan : std::max(unit, 2 * kMiB);

@@ -85,12 +85,17 @@ void report(const Status& status) {
 
 }  // namespace
 
-config::Machine this_machine() {
+std::vector<uint64_t> hugepage_sizes() {
     std::vector<uint64_t> sizes;
     for (uint64_t size = 16 * kKiB; size <= 16 * kGiB; size *= 2) {
         const std::string counter = counter_path(size, kWholeMachine, "nr_hugepages");
         if (access(counter.c_str(), F_OK) == 0) sizes.push_back(size);
     }
+    return sizes;
+}
+
+config::Machine this_machine() {
+    const std::vector<uint64_t> sizes = hugepage_sizes();
     config::Machine machine;
     for (const int node : nodes()) {
         machine.push_back({node, node_ram(node), node_has_cpus(node), sizes});

@@ -17,7 +17,9 @@
 
 namespace pinmem::memory {
 
-// The nodes, with the hugepage sizes that the kernel offers.
+// Those that the kernel offers, from the smallest.
+std::vector<uint64_t> hugepage_sizes();
+// The nodes, with those sizes.
 config::Machine this_machine();
 
 // Free pages of this size on the node that nobody has reserved, as far as the kernel tells: it

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "common/page_sizes.hpp"
 #include "daemon/memory/numa.hpp"
 #include "daemon/memory/ram.hpp"
 
@@ -42,6 +43,19 @@ std::string ram_shortfall(uint64_t needed) {
                   " can be spared now (free memory, or choose a smaller size)");
 }
 
+// What to do about too few hugepages of a size.
+std::string hugepage_remedy(uint64_t page_size) {
+    const std::vector<uint64_t> offered = hugepage_sizes();
+    if (offered.empty() || std::ranges::count(offered, page_size) > 0) {
+        return "set them aside at boot with hugepagesz= and hugepages=";
+    }
+    std::string sizes;
+    for (const uint64_t size : offered) {
+        sizes += concat(sizes.empty() ? "" : " or ", format_size(size));
+    }
+    return "this kernel has no such pages: set page_size to " + sizes;
+}
+
 // Shmem cannot be reserved, so this only checks for free RAM and keeps count.
 class ShmemSupply : public Supply {
 public:
@@ -68,6 +82,12 @@ public:
     using ShmemSupply::ShmemSupply;
 
     Status probe() const override {
+        // MADV_COLLAPSE may even report success for a range that is too small to hold one.
+        if (const uint64_t size = transparent_hugepage_size(); size != material().unit) {
+            return fail(ENOTSUP, "this kernel's transparent hugepages have ", format_size(size),
+                        ", and a pool needs ones of ", format_size(material().unit),
+                        " (use hugetlb or shmem)");
+        }
         auto extent = Extent::create(pool(), material(), material().unit);
         if (!extent) return extent.error();
         if (Status status = (*extent)->fill([] { return true; }); !status) return status;
@@ -154,8 +174,8 @@ Supply::Growth HugetlbSupply::grow(uint64_t bytes, uint64_t held) {
     if (got == bytes) return {got};
     return {got, concat("node ", node(), " has only ", format_size(got), " of the ",
                         format_size(bytes), " needed in free ", format_size(unit_), " pages, and ",
-                        status ? "the kernel finds no more" : status.error().message,
-                        " (set them aside at boot with hugepagesz= and hugepages=)")};
+                        status ? "the kernel finds no more" : status.error().message, " (",
+                        hugepage_remedy(unit_), ")")};
 }
 
 void HugetlbSupply::shrink(uint64_t bytes, uint64_t reserved) {

@@ -10,6 +10,7 @@
 
 #include "common/address_space.hpp"
 #include "common/files.hpp"
+#include "common/page_sizes.hpp"
 #include "common/size.hpp"
 
 namespace pinmem::bench {
@@ -29,7 +30,8 @@ Result<Memory> map(uint64_t bytes, int flags) {
 }
 
 Result<Memory> map_aligned(uint64_t bytes) {
-    const auto start = reserve_aligned(bytes, kHugepage);
+    static const uint64_t alignment = transparent_hugepage_size();
+    const auto start = reserve_aligned(bytes, alignment);
     if (!start) return start.error();
     mprotect(*start, bytes, kReadWrite);
     return Memory(*start, bytes);
@@ -67,6 +69,9 @@ Status OwnMapping::prepare(uint64_t bytes) {
         const auto mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
         if (!mode || mode->find("[never]") != std::string::npos) {
             return fail(EOPNOTSUPP, "transparent hugepages are off");
+        }
+        if (const uint64_t page = transparent_hugepage_size(); page > std::max(bytes, kHugepage)) {
+            return fail(EOPNOTSUPP, "a transparent hugepage has ", format_size(page), " here");
         }
     }
     return check_available(bytes);

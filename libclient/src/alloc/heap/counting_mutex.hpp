@@ -32,7 +32,7 @@ private:
 #ifdef __x86_64__
         __builtin_ia32_pause();
 #elif defined(__aarch64__)
-        asm volatile("yield");
+        asm volatile("isb");  // "yield" takes no time on a core with one thread
 #endif
     }
 
