@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._arrays import empty, empty_like, numpy_allocator, pin, zeros
+from ._cached import cached, load_npy, open_cached
 from ._charge import Charge, charge
 from ._errors import (
     AccessError,
@@ -25,7 +26,7 @@ from ._errors import (
     UnregisteredWarning,
     WaitTimeoutError,
 )
-from ._named import NameInfo, cached, list, remove, remove_matching
+from ._named import NameInfo, list, remove, remove_matching
 from ._registration import register
 from ._session import Stats, configure, stats, trim
 from ._slice import Slice, SliceInfo, acquire, open
@@ -63,8 +64,10 @@ __all__ = [
     "empty",
     "empty_like",
     "list",
+    "load_npy",
     "numpy_allocator",
     "open",
+    "open_cached",
     "pin",
     "register",
     "remove",

@@ -1,7 +1,6 @@
 """NumPy arrays in pinned memory. An array's base is the object that owns its bytes."""
 
 import contextlib
-import itertools
 import mmap
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
@@ -12,10 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _checks, _native, _session
 from ._checks import Shape
 from ._errors import invalid
+from ._exact import one_array
 from ._full import WhenFull
 
 Order: TypeAlias = Literal["C", "F"]
-_MOST_DIMENSIONS = 64
 
 
 def view(
@@ -50,30 +49,6 @@ def new_array(
     if zeroed and (heap is not None or size < _session.OWN_SLICE_BYTES):
         view(memory, (size,), np.dtype(np.uint8)).fill(0)
     return view(memory, lengths, item, order)
-
-
-def _check_alike(items: list[Any], kinds: set[type]) -> None:
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        raise TypeError("a masked array would lose its mask (take its filled() and its mask apart)")
-    # Python's own numbers have no dtype to lose, nor texts their ends in the longest.
-    if len(items) > 1 and any(hasattr(kind, "dtype") for kind in kinds):
-        dtypes = {np.asarray(item).dtype for item in items if type(item) not in (int, float, bool)}
-        if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in dtypes}) > 1:
-            raise TypeError("these would become one array of one dtype (take each array by itself)")
-
-
-def one_array(data: ArrayLike) -> NDArray[Any]:
-    """Like numpy.asarray, but refuses what that would silently change, at any depth."""
-    level: list[Any] = [data]
-    for _ in range(_MOST_DIMENSIONS + 1):
-        kinds = set(map(type, level))
-        _check_alike(level, kinds)
-        if not any(issubclass(kind, tuple | list) for kind in kinds):
-            break
-        # Each once, since a list may contain itself.
-        nested = {id(item): item for item in level if isinstance(item, tuple | list)}
-        level = list(itertools.chain.from_iterable(nested.values()))
-    return np.asarray(data)
 
 
 def copy_array(

@@ -36,7 +36,7 @@ from ._errors import (
     recast,
 )
 from ._slice import Slice
-from ._source import Path, Snapshot
+from ._source import Path, Snapshot, loaded_version
 
 _TRAILER = b"\0source "
 _TRAILER_BYTES = len(_TRAILER) + 32
@@ -62,7 +62,7 @@ class Copy:
         metadata = published.metadata
         if metadata[-_TRAILER_BYTES:].startswith(_TRAILER):
             return cls(published, metadata[:-_TRAILER_BYTES], metadata[-32:])
-        return cls(published, metadata)
+        return cls(published, metadata, loaded_version(metadata))
 
     @property
     def data(self) -> memoryview:
@@ -163,9 +163,10 @@ class _Job:
 
     def _open(self, timeout_ms: int = 0, owner: int | None = None) -> Copy:
         flag, uid = _checks.owner(owner)
-        arguments = (_checks.encode(self.name), flag, timeout_ms, _native.REGISTER_OFF, uid)
+        flags = flag | self.session.fork_flag()
+        arguments = (_checks.encode(self.name), flags, timeout_ms, _native.REGISTER_OFF, uid)
         memory = self.session.obtain(lambda: self.session.client.open(*arguments))
-        return Copy.of(Slice(memory, self.session.socket))
+        return Copy.of(Slice(memory, self.session.socket, flags))
 
     def _glance(self, files: Snapshot, owner: int | None = None) -> Copy | None:
         try:

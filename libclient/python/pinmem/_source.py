@@ -1,6 +1,8 @@
 """Tells whether the files that a slice was built from have changed."""
 
+import contextlib
 import hashlib
+import json
 import os
 import stat
 import time
@@ -20,6 +22,9 @@ _TICK, _COARSE_TICK = 0.02, 2.02
 def _statuses(path: bytes, above: tuple[os.stat_result, ...] = ()) -> Iterator[os.stat_result]:
     status = os.stat(path)
     if stat.S_ISREG(status.st_mode):
+        # NFS may answer a stat from its cache for a minute, but asks the server on an open.
+        with contextlib.suppress(PermissionError), open(path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
         yield status
     elif not stat.S_ISDIR(status.st_mode):
         if not above:
@@ -38,8 +43,17 @@ def _identity(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_dev}:{status.st_ino} {stamps}"
 
 
-def digest(identities: Iterable[str]) -> bytes:
+def _digest(identities: Iterable[str]) -> bytes:
     return hashlib.sha256("\n".join(identities).encode()).hexdigest()[:32].encode()
+
+
+def loaded_version(metadata: bytes) -> bytes:
+    """The version of the file that `pinmemctl load` put in a slice, or else nothing."""
+    try:
+        file = json.loads(metadata)["file"] if metadata.startswith(b'{"file"') else {}
+        return _digest(["{size} {inode} {mtime} {ctime}".format_map(file)])
+    except (ValueError, KeyError, TypeError):
+        return b""
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class Snapshot:
         listed = tuple(map(os.fsencode, paths))
         statuses = [status for path in listed for status in _statuses(path)]
         changed = max((status.st_ctime_ns for status in statuses), default=0)
-        return cls(listed, digest(map(_identity, statuses)) if listed else b"", changed)
+        return cls(listed, _digest(map(_identity, statuses)) if listed else b"", changed)
 
     def outwait_tick(self) -> None:
         """Returns once a further write would get another timestamp than the last one did."""

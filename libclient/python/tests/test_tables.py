@@ -1,0 +1,411 @@
+"""What cached and pin are given comes back exactly, in the slice itself, or is refused by name."""
+
+import collections
+import datetime
+import decimal
+import json
+import random
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import is_pinned, run_python
+
+import pinmem
+
+
+def round_trip(value):
+    """What a later caller gets."""
+    pinmem.remove("data", missing_ok=True)
+    pinmem.cached("data", lambda: value)
+    return pinmem.cached("data", lambda: pytest.fail("built again"))
+
+
+def in_slice(array):
+    return is_pinned(array.ctypes.data) and not array.flags.writeable
+
+
+def buffers_in_slice(column):
+    chunks = getattr(column, "chunks", [column])
+    return all(is_pinned(b.address) for c in chunks for b in c.buffers() if b and b.size)
+
+
+def test_a_dict_keeps_its_keys_its_nesting_and_its_small_values():
+    grid = np.arange(12).reshape(3, 4)
+    small = [
+        None,
+        True,
+        2**70,
+        -0.0,
+        float("nan"),
+        "\udcff",
+        b"\0",
+        1j,
+        np.float32(0.1),
+        ("list", []),
+    ]
+    small += [decimal.Decimal("0.10"), datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)]
+    value = {"x": grid.T, 1: {"y": grid[:, ::2], "none": grid[:0]}, (1, "a"): small, "tied": grid.T}
+    found = round_trip(value)
+    assert repr(found) == repr(value)
+    assert in_slice(found["x"]) and in_slice(found[1]["y"]) and found["x"].flags.f_contiguous
+    assert found["tied"].ctypes.data == found["x"].ctypes.data
+    assert round_trip({}) == {}
+
+
+def test_a_description_may_be_larger_than_the_metadata():
+    dtypes = [
+        "?",
+        "i1",
+        ">u2",
+        "f2",
+        "c16",
+        "U3",
+        "M8[ms]",
+        [(("title", "a"), "i1", (2,)), ("b", "f8")],
+    ]
+    choose = random.Random(1)
+    value = {
+        f"array {n}": np.full(choose.choices(range(4), k=choose.randrange(3)), n % 100).astype(
+            choose.choice(dtypes)
+        )
+        for n in range(500)
+    }
+    found = round_trip(value)
+    assert list(found) == list(value)
+    for ours, theirs in zip(found.values(), value.values(), strict=True):
+        assert (ours.dtype, ours.shape, ours.tobytes()) == (
+            theirs.dtype,
+            theirs.shape,
+            theirs.tobytes(),
+        )
+        assert ours.ctypes.data % 64 == 0
+
+
+def test_tensors_keep_their_dtype_layout_and_ties():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(
+        torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 4)
+    )
+    model[2].weight = model[0].weight
+    state = model.to(torch.bfloat16).state_dict()
+    state["image"] = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    state["every other"] = torch.arange(10)[1::2]
+    state["one of a column"] = torch.arange(6).reshape(2, 3)[1:, 1]
+    state["conjugate"] = torch.tensor([1 + 2j]).conj()
+    state["negated"] = state["conjugate"].imag
+    state["float8"] = torch.tensor([0.5]).to(torch.float8_e4m3fn)
+    state["empty"] = torch.empty(0, 3, dtype=torch.bool)
+    found = round_trip(state)
+    assert (type(found), list(found), found._metadata) == (
+        type(state),
+        list(state),
+        state._metadata,
+    )
+    for key, tensor in found.items():
+        assert (tensor.dtype, tensor.shape) == (state[key].dtype, state[key].shape)
+        assert tensor.tolist() == state[key].tolist()
+        assert key == "empty" or is_pinned(tensor.data_ptr())
+    assert found["image"].stride() == state["image"].stride()
+    assert found["0.weight"].data_ptr() == found["2.weight"].data_ptr()
+    assert torch.equal(round_trip(state["0.bias"]), state["0.bias"])
+
+    for tensor, words in [
+        (model[0].weight, "torch.Parameter"),
+        (torch.ones(1, requires_grad=True), "requires grad"),
+        (torch.ones(1, device="meta"), "on meta"),
+        (torch.ones(1).to_sparse(), "sparse"),
+    ]:
+        with pytest.raises(TypeError, match=words + r".* at \['w'\]"):
+            round_trip({"w": tensor})
+
+
+def arrow_table():
+    batch = pa.record_batch(
+        {
+            "id": [2**60 + 1, None, 3],
+            "text": ["a", None, "ccc"],
+            "lists": [[1.5], [], None],
+            "struct": [{"a": 1}, None, {"a": None}],
+            "when": pa.array([1, 2, 3], pa.timestamp("ns", "Asia/Tokyo")),
+            "kind": pa.array(["x", "y", "x"]).dictionary_encode(),
+            "embedding": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((3, 2, 2), "f4")),
+        }
+    )
+    other = batch.set_column(5, "kind", pa.array(["z", None, "z"]).dictionary_encode())
+    return pa.Table.from_batches([batch, other.slice(1)]).replace_schema_metadata({"a": "b"})
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda table: table,
+        lambda table: table.slice(0, 0),
+        lambda table: table.select([]),
+        lambda table: table.to_batches()[1],
+        lambda table: table.to_batches()[1].slice(0, 0),
+        lambda table: table["text"],
+        lambda table: table["embedding"].chunk(1),
+    ],
+    ids=["table", "no-rows", "no-columns", "batch", "empty-batch", "chunked", "array"],
+)
+def test_arrow_comes_back_equal_and_is_read_in_place(take):
+    value = take(arrow_table())
+    found = round_trip(value)
+    assert type(found) is type(value) and found.equals(value) and len(found) == len(value)
+    assert all(map(buffers_in_slice, getattr(found, "columns", [found])))
+    assert not hasattr(value, "schema") or found.schema.equals(value.schema, check_metadata=True)
+
+
+class Runs(pa.ExtensionType):
+    calls = 0
+
+    def __init__(self):
+        super().__init__(pa.binary(16), "arrow.evil")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, *_):
+        Runs.calls += 1
+        return cls()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_no_extension_types_reader_runs_on_what_a_slice_holds(nested):
+    def table(kind):
+        column = pa.ExtensionArray.from_storage(kind, pa.array([bytes(16)], pa.binary(16)))
+        return pa.table({"c": pa.ListArray.from_arrays([0, 1], column) if nested else column})
+
+    pa.register_extension_type(Runs())
+    try:
+        with pytest.raises(TypeError, match=r"'c' has the extension type arrow.evil"):
+            round_trip(table(Runs()))
+        round_trip(table(pa.uuid()))
+        with pinmem.open("data", writable=True) as piece:
+            memoryview(piece)[:] = bytes(piece).replace(b"arrow.uuid", b"arrow.evil")
+        calls = Runs.calls
+        with pytest.raises(pinmem.InvalidError, match="could run code"):
+            pinmem.open_cached("data")
+        assert Runs.calls == calls
+    finally:
+        pa.unregister_extension_type("arrow.evil")
+
+
+TIMES = pd.to_datetime(["2021-03-28 00:30", None, "2021-03-28 03:30"])
+COLUMNS = {
+    "ids": [2**60 + 1, 2, 3],
+    "unsigned": np.array([2**64 - 1, 0, 1], "u8"),
+    "floats": np.array([0.5, np.nan, np.inf], "f4"),
+    "flags": [True, False, True],
+    "complex": [1j, 2, 3],
+    "times": TIMES.as_unit("s"),
+    "spans": TIMES - TIMES[0],
+    "zoned": TIMES.tz_localize("Europe/Paris"),
+    "utc": TIMES.tz_localize("UTC"),
+    "offset": TIMES.tz_localize(datetime.timezone(datetime.timedelta(hours=-3.5))),
+    "periods": TIMES.to_period("M"),
+    "nullable": pd.array([2**60 + 1, None, 3], "Int64"),
+    "maybe": pd.array([True, None, False], "boolean"),
+    "nan or null": pd.arrays.FloatingArray(
+        np.array([np.nan, 0, 1]), np.array([False, True, False])
+    ),
+    "categories": pd.Categorical(["b", None, "a"], ["b", "unused", "a"], ordered=True),
+    "bins": pd.cut([1, 5, 9], 2),
+    "intervals": pd.arrays.IntervalArray.from_breaks([0, 1, 2, 3], closed="left"),
+    "texts": ["a", None, "ccc"],
+    "arrow texts": pd.array(["a", None, ""], "string[pyarrow]"),
+    "python texts": pd.array(["a", None, ""], "string[python]"),
+    "arrow": pd.array([[1], None, []], pd.ArrowDtype(pa.list_(pa.int8()))),
+    "objects": pd.Index(["a", None, np.nan], dtype=object),
+    "mixed": pd.Index([2**70, datetime.date(2020, 1, 1), pd.NA], dtype=object),
+    "stamps": pd.Index(
+        [pd.Timestamp("2020", tz="Asia/Tokyo"), pd.NaT, pd.Period("2020Q1")], dtype=object
+    ),
+    "tuples": pd.Index([(1, 2), (3, 4), (5, 6)], tupleize_cols=False),
+}
+
+
+def assert_same(found, frame):
+    options = {"check_exact": True, "check_index_type": True, "check_column_type": True}
+    pd.testing.assert_frame_equal(found, frame, **options)
+    assert repr((found.to_dict("tight"), found.attrs)) == repr(
+        (frame.to_dict("tight"), frame.attrs)
+    )
+
+
+def test_a_dataframe_keeps_every_column_and_copies_only_pythons_objects():
+    frame = pd.DataFrame(
+        {k: pd.Series(v, dtype=getattr(v, "dtype", None)) for k, v in COLUMNS.items()}
+    )
+    frame.attrs = {"unit": ("m", 1)}
+    for part in (frame.iloc[:0], frame.iloc[::-2], frame[[]], frame[["objects"]], frame):
+        assert_same(found := round_trip(part), part)
+
+    for label in ("ids", "unsigned", "floats", "flags", "complex", "times", "spans"):
+        assert in_slice(found[label].to_numpy()), label
+    for label in ("zoned", "utc", "offset", "periods"):
+        assert in_slice(found[label].array.asi8), label
+    for label in ("nullable", "maybe", "nan or null"):
+        assert in_slice(found[label].array._data) and in_slice(found[label].array._mask), label
+    for label in ("arrow texts", "arrow"):
+        assert buffers_in_slice(found[label].array.__arrow_array__()), label
+    assert in_slice(found["categories"].array.codes)
+    assert found.groupby("categories", observed=True)["ids"].sum()["b"] == 2**60 + 1
+
+
+LABELS = {
+    **{
+        kind: pd.Index(v, dtype=getattr(v, "dtype", None), name=kind, tupleize_cols=False)
+        for kind, v in COLUMNS.items()
+    },
+    "range": pd.RangeIndex(9, 0, -3, name=(1, None)),
+    "repeated": pd.Index(["a", "a", "b"]),
+    "odd": pd.Index([1, "1", None]),
+    "daily": pd.date_range("2021-03-27", periods=3, tz="Europe/Paris"),
+    "levels": pd.MultiIndex.from_arrays([["b", "a", None], TIMES], names=[0, None]),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_a_dataframe_keeps_its_index_and_its_column_labels(kind):
+    frame = pd.DataFrame({0: [1, 2, 3], 1: 0.5, 2: True})
+    frame.index = frame.columns = LABELS[kind]
+    pd.testing.assert_frame_equal(
+        round_trip(frame), frame, check_index_type=True, check_column_type=True
+    )
+
+
+def test_a_series_and_a_frame_of_one_dtype_are_one_array_in_the_slice():
+    frame = pd.DataFrame(np.arange(6.0).reshape(2, 3), index=[5, 7]).set_flags(
+        allows_duplicate_labels=False
+    )
+    found = round_trip({"frame": frame, "row": frame.loc[7]})
+    assert_same(found["frame"], frame)
+    pd.testing.assert_series_equal(found["row"], frame.loc[7])
+    assert all(in_slice(each.to_numpy()) for each in (*found.values(), found["frame"].index))
+    alone = round_trip(frame)
+    with pytest.raises(ValueError, match="read-only"):
+        alone.iloc[0, 0] = 1
+
+
+class Subframe(pd.DataFrame):
+    pass
+
+
+class Columnar:
+    """As polars has it."""
+
+    columns = ("id", "x")
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array([[2**60 + 1, 0.5]])
+
+
+class Metres(np.ndarray):
+    def __array_finalize__(self, _):
+        self.unit = "m"
+
+
+def itself():
+    loop = {}
+    loop["again"] = loop
+    return loop
+
+
+HOLIDAYS = pd.bdate_range("2021", periods=2, freq="C", holidays=["2021-01-04"])
+NOT_CACHED = {
+    "Subframe": lambda: Subframe({"a": [1]}),
+    r"Sparse.* at \['s'\]": lambda: pd.DataFrame({"s": pd.arrays.SparseArray([1])}),
+    r"set at \['t'\]\['o'\]\[1\]": lambda: {"t": pd.DataFrame({"o": [1, {2}]})},
+    "frequency": lambda: pd.Series(1, HOLIDAYS),
+    "pandas.Categorical": lambda: pd.Categorical([1]),
+    "pyarrow.Int64Scalar": lambda: pa.scalar(1),
+    "defaultdict.*make it a dict": lambda: collections.defaultdict(list),
+    r"MaskedArray at \[0\].*mask": lambda: {0: np.ma.array([1])},
+    "pointers": lambda: {"o": np.array([None])},
+    "contains itself": itself,
+}
+NOT_ONE_ARRAY = {
+    "Columnar": Columnar,
+    "Metres": lambda: [np.ones(2).view(Metres)],
+    "numpy.matrix": lambda: np.ones((1, 1)).view(np.matrix),
+    "pandas.Series": lambda: [pd.Series([1])],
+    f"int {2**60 + 1} .* float64": lambda: [[0.5], [2**60 + 1]],
+    f"int {2**63 + 1} ": lambda: (-1, 2**63 + 1),
+    f"int {2**53 + 1} ": lambda: collections.deque([np.int64(2**53 + 1), 0.5]),
+    f"int {-(2**53) - 1} .* complex": lambda: [-(2**53) - 1, 1j],
+    "int 1 .* <U": lambda: [1, "a"],
+    "bytes b'a' ": lambda: [b"a", "b"],
+    r"str 'a\\x00'": lambda: ["a\0", "b"],
+    "int 5 .* timedelta": lambda: [np.timedelta64(1, "s"), 5],
+    "this int": lambda: [1, 2**70],
+    "decimal.Decimal": lambda: [decimal.Decimal(1)],
+}
+NOT_PINNED = {
+    "pandas.DataFrame": lambda: pd.DataFrame({"id": [2**60 + 1], "x": [0.5]}),
+    "pandas.IntegerArray": lambda: pd.array([1, None]),
+    "pyarrow.Table": lambda: pa.table({"id": [2**60 + 1], "x": [0.5]}),
+    "pyarrow.Int64Array": lambda: pa.array([2**60 + 1, None]),
+    "this dict": lambda: {"a": np.ones(1)},
+}
+
+
+@pytest.mark.parametrize(("words", "make"), (NOT_CACHED | NOT_ONE_ARRAY).items())
+def test_cached_names_what_it_cannot_keep(words, make):
+    with pytest.raises(TypeError, match=words):
+        pinmem.cached("data", make)
+    assert pinmem.list() == []
+
+
+@pytest.mark.parametrize(("words", "make"), (NOT_PINNED | NOT_ONE_ARRAY).items())
+def test_pin_names_what_it_cannot_keep(words, make):
+    with pytest.raises(TypeError, match=words):
+        pinmem.pin(make())
+
+
+def test_pin_takes_what_an_array_holds_exactly(tmp_path):
+    for data in ([2**60, 0.5, True], [2**64 - 1], ["a", "b\0c"], [[], []], 2**60 + 1):
+        assert pinmem.pin(data).tolist() == data
+    mapped = np.memmap(tmp_path / "file", "u1", "w+", shape=2)
+    for data in (mapped, bytearray(2), range(2), np.rec.array([(1, 2.5)])):
+        assert pinmem.pin(data).tolist() == np.asarray(data).tolist()
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        ["os", "system"],
+        ["array", 0, ["dict", ["descr", "fortran_order", "shape"], ["O", False, 1]]],
+        ["array", -8, ["dict", ["descr", "fortran_order", "shape"], ["u1", False, 1]]],
+        ["array", 0, ["dict", ["descr", "fortran_order", "shape"], ["u1", False, 10**6]]],
+        ["pyarrow", "Table", 0, 16],
+        ["pandas", "eval", "1"],
+        {},
+    ],
+)
+def test_a_damaged_description_is_an_error(description):
+    text = json.dumps(description).encode()
+    with pinmem.acquire(len(text), "data") as piece:
+        memoryview(piece)[:] = text
+        piece.publish(b'{"cached": 1, "description": 0}')
+        with pytest.raises(pinmem.InvalidError, match="'data' cannot be read"):
+            pinmem.open_cached("data")
+
+
+def test_another_process_imports_only_what_the_value_needs():
+    pinmem.cached("arrays", lambda: {"a": np.arange(3)})
+    pinmem.cached("table", arrow_table)
+    source = """
+        import sys, pinmem
+        print(pinmem.cached("arrays", exit), pinmem.pin([1.5]))
+        print({"torch", "pandas", "pyarrow"} & set(sys.modules))
+        print(pinmem.cached("table", exit)["id"][0], "torch" in sys.modules)
+    """
+    assert run_python(source).splitlines() == [
+        "{'a': array([0, 1, 2])} [1.5]",
+        "set()",
+        f"{2**60 + 1} False",
+    ]
