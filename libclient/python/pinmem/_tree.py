@@ -12,6 +12,7 @@ import decimal
 import functools
 import importlib
 import json
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
@@ -31,6 +32,7 @@ _PLAIN = {type(None), bool, int, float, str}
 # Each has write(writer, value) and read(reader, *node), and is imported when a value needs it.
 _LIBRARIES = {"torch": "._tree_torch", "pyarrow": "._tree_arrow", "pandas": "._tree_pandas"}
 
+_MICRO = datetime.timedelta(microseconds=1)
 # Small values that labels and columns of objects often hold: to text, and back.
 _TEXTUAL: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     bytes: (bytes.hex, bytes.fromhex),
@@ -39,6 +41,8 @@ _TEXTUAL: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     datetime.date: (str, datetime.date.fromisoformat),
     datetime.time: (str, datetime.time.fromisoformat),
     datetime.datetime: (str, datetime.datetime.fromisoformat),
+    datetime.timedelta: (lambda span: str(span // _MICRO), lambda text: int(text) * _MICRO),
+    uuid.UUID: (str, uuid.UUID),
 }
 _FROM_TEXT = {kind.__name__: parse for kind, (_, parse) in _TEXTUAL.items()}
 
@@ -79,7 +83,8 @@ class Writer:
         """Returns an offset. Leaves with an equal `same` are tied, and are stored once."""
         if size == 0:
             return 0
-        if same is None or same not in self._offsets:
+        same = object() if same is None else same
+        if same not in self._offsets:
             offset = self._offsets[same] = -(-self._size // _ALIGNMENT) * _ALIGNMENT
             self._parts.append((offset, size, fill))
             self._size = offset + size
@@ -171,6 +176,8 @@ class Reader:
         return self._data[offset : offset + size]
 
     def get(self, node: Node) -> Any:
+        if type(node) in _PLAIN:
+            return node
         match node:
             case ["array", offset, fields]:
                 header = _npy.Header.from_fields(self.get(fields))
@@ -191,12 +198,10 @@ class Reader:
                 return _library(library).read(self, *rest)
             case [kind, text]:
                 return _FROM_TEXT[kind](text)
-            case list() | dict():
-                raise ValueError(f"it describes an unknown {node!r:.40}")
-        return node
+        raise ValueError(f"it describes an unknown {node!r:.40}")
 
     def get_all(self, nodes: list[Node]) -> list[Any]:
-        return [node if type(node) in _PLAIN else self.get(node) for node in nodes]
+        return nodes if set(map(type, nodes)) <= _PLAIN else [*map(self.get, nodes)]
 
     def read(self, what: str) -> Any:
         try:

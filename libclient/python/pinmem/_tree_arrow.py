@@ -5,6 +5,7 @@ name, and some of those unpickle them. So a schema is first read with its extens
 only those that Arrow or pandas define get through.
 """
 
+import contextlib
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -74,6 +75,19 @@ def _stream_to(sink: Any, table: Any) -> None:
         stream.write(table)
 
 
+def _check(field: Any, kind: str) -> None:
+    """Arrow writes some types that it cannot read, such as a dictionary of an extension type."""
+    schema = pa.schema([field])
+    try:
+        message = _vetted(bytes(schema.serialize()))
+    except ValueError as error:
+        raise Refused(f"this pyarrow.{kind}: {error}", "cast it to its storage type") from None
+    with contextlib.suppress(TypeError, ValueError):
+        if pa.ipc.read_schema(pa.py_buffer(message)).equals(schema):
+            return
+    raise Refused(f"the Arrow type {field.type} of column {field.name!r}", "cast it")
+
+
 def write(writer: Writer, value: Any) -> Node:
     if type(value) in (pa.Table, pa.RecordBatch):
         kind, table = type(value).__name__, value
@@ -83,10 +97,8 @@ def write(writer: Writer, value: Any) -> Node:
         kind, table = "Array", pa.record_batch([value], [""])
     else:
         raise Refused(f"a {type_name(type(value))}", "make it a pyarrow.Table")
-    try:
-        _vetted(bytes(table.schema.serialize()))
-    except ValueError as error:
-        raise Refused(f"this pyarrow.{kind}: {error}", "cast it to its storage type") from None
+    for field in table.schema:
+        _check(field, kind)
     counter = pa.MockOutputStream()
     _stream_to(counter, table)
 

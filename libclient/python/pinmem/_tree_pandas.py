@@ -25,7 +25,7 @@ def _named(dtype: Any) -> str:
             return str(dtype)
     except (TypeError, ValueError):
         pass
-    raise Refused(f"the dtype {dtype}", "give its time zone or frequency by name")
+    raise Refused(f"the dtype {dtype}", "tz_convert() it to a zone by name")
 
 
 def _write_values(writer: Writer, column: Any) -> Node:
@@ -35,7 +35,7 @@ def _write_values(writer: Writer, column: Any) -> Node:
     if isinstance(dtype, np.dtype):
         values = np.asarray(column)
         return (
-            ["objects", writer.add_all([*values])]
+            ["objects", writer.add_all(values.tolist())]
             if dtype.kind == "O"
             else ["numpy", writer.add(values)]
         )
@@ -126,8 +126,10 @@ def _series(values: Any) -> Any:
 def _read_columns(reader: Reader, node: Node, rows: int) -> Any:
     if node[0] == "block":
         return pd.DataFrame(reader.get(node[1]), copy=False)
-    columns = {place: _series(_read_values(reader, each)) for place, each in enumerate(node[1])}
-    return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
+    arrays = (_read_values(reader, each) for each in node[1])
+    # A Series costs more than all else of a column, so only where it keeps a dtype.
+    columns = (_series(each) if each.dtype.kind in "OSU" else each for each in arrays)
+    return pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(rows), copy=False)
 
 
 def write(writer: Writer, value: Any) -> Node:

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import json
 import random
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,7 @@ def test_a_dict_keeps_its_keys_its_nesting_and_its_small_values():
         ("list", []),
     ]
     small += [decimal.Decimal("0.10"), datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)]
+    small += [datetime.timedelta(-1, 2, 3), uuid.UUID(int=1)]
     value = {"x": grid.T, 1: {"y": grid[:, ::2], "none": grid[:0]}, (1, "a"): small, "tied": grid.T}
     found = round_trip(value)
     assert repr(found) == repr(value)
@@ -323,6 +325,8 @@ NOT_CACHED = {
     "frequency": lambda: pd.Series(1, HOLIDAYS),
     "pandas.Categorical": lambda: pd.Categorical([1]),
     "pyarrow.Int64Scalar": lambda: pa.scalar(1),
+    "dictionary.* column 'bins'": lambda: pa.table(pd.DataFrame({"bins": COLUMNS["bins"]})),
+    "tzfile": lambda: pd.Series(TIMES.tz_localize("dateutil/Europe/Paris")),
     "defaultdict.*make it a dict": lambda: collections.defaultdict(list),
     r"MaskedArray at \[0\].*mask": lambda: {0: np.ma.array([1])},
     "pointers": lambda: {"o": np.array([None])},
