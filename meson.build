@@ -2,7 +2,7 @@ project(
   'pinmem',
   'c', 'cpp',
   version: '0.1.0',
-  meson_version: '>=1.0.1',
+  meson_version: '>=0.61',
   default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
@@ -19,6 +19,11 @@ add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 # GCC 12 sees overlaps in std::string that are not there.
 if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
+
+# Linux 5.14 has these, but glibc names them only from 2.35 on.
+if not cxx.has_header_symbol('sys/mman.h', 'MADV_POPULATE_READ')
+  add_project_arguments('-DMADV_POPULATE_READ=22', '-DMADV_POPULATE_WRITE=23', language: ['c', 'cpp'])
 endif
 
 # A program that embeds pinmem wants the library alone.

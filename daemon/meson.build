@@ -1,12 +1,16 @@
-fmt_dep = dependency('fmt')
-systemd_dep = dependency('libsystemd', version: '>=252')
-uring_dep = dependency('liburing', version: '>=2.3')
+fmt_dep = dependency('fmt', version: '>=8.1')
+if fmt_dep.version().version_compare('<9')
+  # There this header fails if it comes after a use of <fmt/core.h>, as it does with spdlog's.
+  fmt_dep = declare_dependency(dependencies: fmt_dep, compile_args: '-includefmt/format.h')
+endif
+systemd_dep = dependency('libsystemd', version: '>=247')
+uring_dep = dependency('liburing', version: '>=0.7')
 numa_dep = dependency('numa')
+spdlog_dep = dependency('spdlog', version: '>=1.9')
 zlib_dep = dependency('zlib')
+cli_dep = dependency('CLI11', version: '>=2.1')
 
-daemon_deps = [
-  protocol_dep, fmt_dep, dependency('spdlog'), systemd_dep, uring_dep, numa_dep, zlib_dep,
-]
+daemon_deps = [protocol_dep, fmt_dep, spdlog_dep, systemd_dep, uring_dep, numa_dep, zlib_dep]
 daemon_sources = files('manager.cpp')
 # A folder includes only those before it.
 foreach part : ['base', 'event', 'config', 'memory', 'core', 'state', 'pool', 'lease', 'client', 'admin']
@@ -22,6 +26,6 @@ daemon_dep = declare_dependency(
 pinmemd = executable(
   'pinmemd',
   'main.cpp',
-  dependencies: [daemon_dep, dependency('CLI11')],
+  dependencies: [daemon_dep, cli_dep],
   install: true,
 )

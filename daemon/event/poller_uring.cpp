@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <unordered_map>
 #include <utility>
 
@@ -15,9 +16,17 @@ namespace {
 
 constexpr unsigned kSubmissionEntries = 256;
 constexpr unsigned kCompletionEntries = 4096;
-// Linux 6.15; older headers lack the names.
-constexpr unsigned kFeatureNoIowait = 1U << 17U;
-constexpr unsigned kEnterNoIowait = 1U << 7U;
+// The kernel that runs us may be newer than liburing's headers, which lack these names.
+constexpr unsigned kEnterWithArgument = 1U << 3U;       // Linux 5.11
+constexpr unsigned kSetupSingleIssuer = 1U << 12U;      // 6.0
+constexpr unsigned kSetupDeferCompletions = 1U << 13U;  // 6.1
+constexpr unsigned kFeatureNoIowait = 1U << 17U;        // 6.15
+constexpr unsigned kEnterNoIowait = 1U << 7U;           // 6.15
+// The kernel's io_uring_getevents_arg.
+struct EnterArgument {
+    std::array<uint64_t, 2> unused{};
+    uint64_t timeout_address = 0;
+};
 // A request's tag is its watch's id over this many bits of serial. Removals have the tag 0.
 constexpr unsigned kSerialBits = 16;
 
@@ -30,20 +39,21 @@ public:
         if (!open_) return;
         // A ring is torn down in the background, and would keep the watched sockets open meanwhile.
         for (auto& [id, watch] : watches_) disarm(id, watch);
-        io_uring_submit_and_get_events(&ring_);
+        io_uring_submit(&ring_);
+        post_completions();
         io_uring_queue_exit(&ring_);
     }
 
     Status open() {
         // Deferred completions are the quickest, but they do not promptly wake a sleep on the fd.
-        int error = set_up(IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
-        const bool sleeps_on_fd = error == 0 && (ring_.features & kFeatureNoIowait) == 0;
+        int error = set_up(kSetupSingleIssuer | kSetupDeferCompletions);
+        const bool sleeps_on_fd = error == 0 && !can_sleep_in_ring_;
         if (sleeps_on_fd) io_uring_queue_exit(&ring_);
         if (sleeps_on_fd || error == EINVAL) error = set_up(0);
         if (error != 0) return system_error(error, "io_uring_setup failed");
         open_ = true;
         // A filter may allow making a ring and forbid using it.
-        error = -io_uring_get_events(&ring_);
+        error = post_completions();
         if (error > 0 && error != EINTR) return system_error(error, "io_uring_enter failed");
         return {};
     }
@@ -72,7 +82,7 @@ public:
         } else {
             // Or a client that is always ready would keep the others' completions from being
             // posted.
-            io_uring_get_events(&ring_);
+            post_completions();
         }
         unsigned head = 0;
         unsigned seen = 0;
@@ -99,7 +109,16 @@ private:
     int set_up(unsigned flags) {
         io_uring_params params{.cq_entries = kCompletionEntries,
                                .flags = flags | IORING_SETUP_CQSIZE};
-        return -io_uring_queue_init_params(kSubmissionEntries, &ring_, &params);
+        const int error = -io_uring_queue_init_params(kSubmissionEntries, &ring_, &params);
+        can_sleep_in_ring_ = (params.features & kFeatureNoIowait) != 0;
+        return error;
+    }
+
+    // Returns an errno, or 0. liburing has this only from 2.3 on.
+    int post_completions() const {
+        const auto result = syscall(SYS_io_uring_enter, ring_.ring_fd, 0, 0, IORING_ENTER_GETEVENTS,
+                                    nullptr, size_t{0});
+        return result < 0 ? errno : 0;
     }
 
     io_uring_sqe* next_entry() {
@@ -117,7 +136,7 @@ private:
             ++watch.serial;
             io_uring_sqe* entry = next_entry();
             io_uring_prep_poll_add(entry, watch.fd, watch.events);
-            io_uring_sqe_set_data64(entry, tag(id, watch));
+            entry->user_data = tag(id, watch);
         }
         to_arm_.clear();
     }
@@ -125,24 +144,25 @@ private:
     void disarm(uint64_t id, Watch& watch) {
         if (!std::exchange(watch.armed, false)) return;
         io_uring_sqe* entry = next_entry();
-        io_uring_prep_poll_remove(entry, tag(id, watch));
-        io_uring_sqe_set_data64(entry, 0);
+        io_uring_prep_poll_remove(entry, {});  // the tag's type differs between liburing's versions
+        entry->addr = tag(id, watch);
+        entry->user_data = 0;
     }
 
     // The kernel books a sleep in io_uring_enter as I/O wait, so that an idle daemon would show as
     // a whole CPU waiting for a disk. Where that cannot be turned off, sleep on the ring's fd.
     void sleep(Timeout timeout) {
-        if ((ring_.features & kFeatureNoIowait) == 0) {
+        if (!can_sleep_in_ring_) {
             wait_readable(ring_.ring_fd, timeout);
-            io_uring_get_events(&ring_);
+            post_completions();
             return;
         }
         const int64_t nanoseconds = timeout ? timeout->count() : 0;
         const __kernel_timespec limit{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-        const io_uring_getevents_arg argument{.ts =
-                                                  timeout ? reinterpret_cast<uint64_t>(&limit) : 0};
+        const EnterArgument argument{.timeout_address =
+                                         timeout ? reinterpret_cast<uint64_t>(&limit) : 0};
         syscall(SYS_io_uring_enter, ring_.ring_fd, 0, 1,
-                IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG | kEnterNoIowait, &argument,
+                IORING_ENTER_GETEVENTS | kEnterWithArgument | kEnterNoIowait, &argument,
                 sizeof(argument));
     }
 
@@ -161,6 +181,7 @@ private:
 
     io_uring ring_{};
     bool open_ = false;
+    bool can_sleep_in_ring_ = false;
     std::unordered_map<uint64_t, Watch> watches_;
     std::vector<uint64_t> to_arm_;
 };
