@@ -2,6 +2,8 @@ prefix = get_option('prefix')
 unit_dir = prefix / 'lib/systemd/system'
 policy_dir = prefix / get_option('datadir') / 'dbus-1/system.d'
 config_dir = prefix / get_option('sysconfdir') / 'pinmem'
+sysusers_dir = prefix / 'lib/sysusers.d'
+tmpfiles_dir = prefix / 'lib/tmpfiles.d'
 if prefix == '/usr'
   systemd_pc = dependency('systemd', required: false, method: 'pkg-config')
   if systemd_pc.found()
@@ -34,7 +36,12 @@ install_data(
   'pinmemd.socket', 'pinmem-gpu-devices.service', 'pinmem-metrics.timer',
   install_dir: unit_dir,
 )
-install_data('pinmem.sysusers', rename: 'pinmem.conf', install_dir: prefix / 'lib/sysusers.d')
-install_data('pinmem.tmpfiles', rename: 'pinmem.conf', install_dir: prefix / 'lib/tmpfiles.d')
+install_data('pinmem.sysusers', rename: 'pinmem.conf', install_dir: sysusers_dir)
+install_data('pinmem.tmpfiles', rename: 'pinmem.conf', install_dir: tmpfiles_dir)
 install_data('org.pinmem.Pinmem1.conf', install_dir: policy_dir)
 meson.add_install_script('install-config', files('pinmem.toml'), config_dir)
+meson.add_install_script(
+  'install-advice',
+  prefix, prefix / get_option('libdir'), unit_dir, sysusers_dir, tmpfiles_dir, policy_dir,
+  install_tag: 'advice',
+)

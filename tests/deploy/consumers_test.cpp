@@ -100,5 +100,22 @@ TEST_F(Consumer, MesonBuildsItAsASubprojectFromAGitUrl) {
     EXPECT_EQ(shell("find build -name 'pinmemd*' -o -name 'pinmemctl*'").out, "");
 }
 
+// tests/system/cases/prefix.sh follows this advice.
+TEST_F(Consumer, InstallingWhereSystemdDoesNotLookGivesTheRemedy) {
+    const Output elsewhere = shell(R"sh(
+        meson setup --prefix=/opt/pinmem --libdir=lib -Dtests=false build "$SOURCE_DIR" >&2
+        meson install -C build --no-rebuild --tags advice --destdir "$STAGE")sh");
+    EXPECT_EQ(elsewhere.status, 0) << elsewhere.err;
+    for (const char* line : {"do not look under /opt/pinmem",
+                             "-t /etc/systemd/system '/opt/pinmem/lib/systemd/system'/pinmem*",
+                             "-t /etc/dbus-1/system.d '/opt/pinmem/share/dbus-1/system.d'/",
+                             "echo '/opt/pinmem/lib' >/etc/ld.so.conf.d/pinmem.conf"}) {
+        EXPECT_CONTAINS(elsewhere.out, line);
+    }
+    const Output usual = shell(R"("$SOURCE_DIR"/systemd/install-advice /usr/local /usr/local/lib)");
+    EXPECT_CONTAINS(usual.out, "systemctl enable --now pinmemd");
+    EXPECT_EQ(usual.out.find("do not look"), std::string::npos) << usual.out;
+}
+
 }  // namespace
 }  // namespace pinmem::test

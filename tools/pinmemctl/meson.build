@@ -32,13 +32,15 @@ pinmemctl = executable(
     race_dep,
     fmt_dep,
     systemd_dep,
-    dependency('CLI11'),
-    dependency('nlohmann_json'),
+    cli_dep,
+    dependency('nlohmann_json', version: '>=3.10'),
     dependency('tomlplusplus'),
   ],
   # So that the JSON library's header is compiled once.
   override_options: ['unity=on', 'unity_size=100'],
   install: true,
+  # The service reloads with it, whether or not the loader knows the prefix.
+  install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
 )
 
 install_data(
