@@ -215,6 +215,33 @@ use_released_tree() {
 # tally DIR [JUNIT_XML...]: prints the skips, the failures and the total, and fails with them.
 tally() { /usr/bin/python3 "$ROOT/scripts/tally.py" "$@"; }
 
+# use_conda NAME PACKAGE...: sets CONDA_DIR to a cached environment with those, from conda-forge.
+use_conda() {
+    CONDA_DIR=$CACHE/conda-$1
+    shift
+    mkdir -p "$CACHE"
+    (
+        flock 9
+        [[ $(cat "$CONDA_DIR/wanted" 2>/dev/null) == "$*" ]] && exit
+        have micromamba || die "this takes micromamba, to install from conda-forge: $*"
+        say "installing from conda-forge into $CONDA_DIR: $*"
+        rm -rf "$CONDA_DIR"
+        quietly micromamba create -y -p "$CONDA_DIR" --override-channels -c conda-forge "$@" &&
+            echo "$*" >"$CONDA_DIR/wanted"
+    ) 9>"$CONDA_DIR.lock" || die "could not set up $CONDA_DIR"
+}
+
+# use_conda_compiler NAME GLIBC PACKAGE...: use_conda, with GCC 11 for that glibc as CC and CXX.
+# The names of its other tools start with $CONDA_TOOL.
+use_conda_compiler() {
+    local platform=linux-64 wrapper=
+    [[ $(uname -m) == x86_64 ]] || platform=linux-$(uname -m)
+    use_conda "$1" "gxx_$platform=11" "sysroot_$platform=$2" "${@:3}"
+    CONDA_TOOL=$CONDA_DIR/bin/$(uname -m)-conda-linux-gnu
+    if have ccache; then wrapper='ccache '; fi
+    export CC=$wrapper$CONDA_TOOL-gcc CXX=$wrapper$CONDA_TOOL-g++ AR=$CONDA_TOOL-ar
+}
+
 # use_venv NAME PIP_ARGUMENT...: sets VENV to a cached environment with those packages.
 use_venv() {
     local name=$1 wanted argument

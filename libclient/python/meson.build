@@ -23,6 +23,7 @@ python.extension_module(
   # The process may hold another libpinmem, and neither must call into the other.
   link_args: ['-Wl,--exclude-libs,ALL'],
   link_language: 'cpp',
+  override_options: ['unity=off'],  # its files share their local names
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_tag: 'python-runtime',

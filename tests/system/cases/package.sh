@@ -9,7 +9,7 @@ host_prepare() {
     local debs=$STAGE/debs tree=$STAGE/unpacked header=$ROOT/build/test/pch/standard.hpp deb libdir
     [[ ! -e $header ]] || export DEB_CXXFLAGS_APPEND="-fPIC -pthread -include $header"
     DEB_BUILD_OPTIONS='noopt noautodbgsym' DEB_CFLAGS_STRIP=-g DEB_CXXFLAGS_STRIP=-g \
-        DPKG_DEB_COMPRESSOR_TYPE=gzip "$ROOT/scripts/build-debs" "$debs"
+        DPKG_DEB_COMPRESSOR_TYPE=gzip "$ROOT/scripts/package" deb "$debs"
 
     dpkg-deb --raw-extract "$debs"/pinmemd_*.deb "$tree"
     sed -i 's/^Version: .*/&+next/' "$tree/DEBIAN/control"
@@ -26,7 +26,8 @@ host_prepare() {
     rm -r "$tree"
 }
 
-setup() { :; }
+# shellcheck source=tests/system/guest/upgrades.sh
+setup() { source /opt/tests/guest/upgrades.sh; }
 
 file_setup() {
     uninstall_tree
@@ -40,8 +41,6 @@ file_teardown() {
     install_tree
 }
 
-socket_run() { systemctl show --value --property=InvocationID pinmemd.socket; }
-
 expect_install() {
     dpkg --install /host/debs/*.deb
     systemctl is-active pinmemd.service
@@ -54,50 +53,13 @@ expect_install() {
     test -x /usr/libexec/pinmem/slurm-prolog
 }
 
-expect_upgrade_to_lose_nothing() {
-    local pid socket
-    sed -i 's/^\[quota.user]/&\nnobody = "64M"/' /etc/pinmem/pinmem.toml
-    client acquire 8M,name=data,persist fill publish
-    pinmemctl quota set user games 6M
-    start_client writer "${AS_NOBODY[@]}"
-    ask writer "acquire 8M" fill
-    send writer churn
-    pid=$(unit_property MainPID) socket=$(socket_run)
-
-    dpkg --install /host/next.deb
-    replaced "$pid" || fail "the old daemon still runs"
-    expect_eq "$(socket_run)" "$socket"
-
-    send writer verify
-    answer writer '^ok rounds=[1-9][0-9]* held=([0-9]+)'
-    wait_for property_is LeasedBytes $((BASH_REMATCH[1] + 8 * M))
-    answer writer
-    client open data verify
-    refused writer "acquire 64M" EDQUOT
-    expect_failure EDQUOT setpriv --reuid=games pinmem-probe acquire 8M
-}
-
-expect_bad_configuration_to_keep_the_old_daemon() {
-    local pid
-    pid=$(unit_property MainPID)
-    echo 'misspelt = 1' >/etc/pinmem/pinmem.d/bad.toml
-    expect_match "$(dpkg --install /host/next.deb 2>&1)" 'bad.toml.*left as it was'
-    expect_eq "$(unit_property MainPID)" "$pid"
-
-    # Root can read this one, but the service could not.
-    install -m 600 /dev/null /etc/pinmem/pinmem.d/bad.toml
-    expect_match "$(dpkg --install /host/next.deb 2>&1)" 'bad.toml: Permission denied.*as it was'
-    expect_eq "$(unit_property MainPID)" "$pid"
-    rm /etc/pinmem/pinmem.d/bad.toml
-}
-
 case_install_upgrade_and_purge() {
     local before
     before=$(hugepages)
     expect_install
     [[ $(hugepages) != "$before" ]] || fail "the service took no hugepages"
-    expect_upgrade_to_lose_nothing
-    expect_bad_configuration_to_keep_the_old_daemon
+    expect_upgrade_to_lose_nothing dpkg --install /host/next.deb
+    expect_bad_configuration_to_keep_the_old_daemon dpkg --install /host/next.deb
 
     systemctl start pinmem-metrics.timer
     dpkg --purge pinmemd
