@@ -164,10 +164,25 @@ Result<Json> Manager::call(const char* method, const std::vector<Parameter>& par
 Result<Json> Manager::list(const char* method) {
     auto entries = first(call(method));
     const std::string_view name = method;
+    if (entries && name != "ListTenants") add_pods(*entries);
     if (entries || (name != "ListGuarantees" && name != "ListTenants")) return entries;
     // An older daemon's bus policy refuses what it does not name, so the error alone cannot tell.
     const auto known = entries.error().code == kUnreachable ? entries : properties();
     return known && !known->contains("guaranteed_bytes") ? Json::array() : entries;
+}
+
+void Manager::add_pods(Json& entries) {
+    const auto tenant_of = [](const Json& entry) {
+        return text_of(entry, text_of(entry, "kind") == "tenant" ? "name" : "tenant");
+    };
+    if (std::ranges::all_of(entries, &std::string::empty, tenant_of)) return;
+    const auto tenants = list("ListTenants");
+    if (!tenants) return;
+    std::map<std::string, std::string> pods;
+    for (const Json& tenant : *tenants) pods[text_of(tenant, "name")] = text_of(tenant, "pod");
+    for (Json& entry : entries) {
+        if (const std::string& pod = pods[tenant_of(entry)]; !pod.empty()) entry["pod"] = pod;
+    }
 }
 
 Result<Json> Manager::properties() {

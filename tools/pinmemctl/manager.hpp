@@ -20,7 +20,8 @@ public:
 
     // Returns the list of the reply's arguments.
     Result<Json> call(const char* method, const std::vector<Parameter>& parameters = {});
-    // The entries of a method such as ListPools. A daemon that is too old for it has none.
+    // The entries of a method such as ListPools. A daemon that is too old for it has none. An entry
+    // that belongs to a pod's tenant gets that tenant's "pod".
     Result<Json> list(const char* method);
     // The Manager's properties, with each list that is asked for, such as "pools". A list takes
     // the place of a property that counts it.
@@ -35,6 +36,7 @@ private:
     };
 
     Status connect();
+    void add_pods(Json& entries);
     Result<Json> properties();
     Result<Json> send(const Target& target, const char* method,
                       const std::vector<Parameter>& parameters);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <set>
+#include <sstream>
 
 #include "common/files.hpp"
 #include "common/size.hpp"
@@ -100,8 +101,18 @@ void add_pools(Exposition& out, const Json& pools) {
         out.sample(labels(pool, {{"backing", text_of(pool, "backing")}}), 1);
 }
 
+// The names are those that Kubernetes' own exporters use.
+Labels with_pod(const Json& entry, Labels labels) {
+    std::istringstream pod(text_of(entry, "pod"));
+    for (const char* label : {"namespace", "pod", "container"}) {
+        if (std::string part; std::getline(pod, part, '/')) labels.emplace_back(label, part);
+    }
+    return labels;
+}
+
 Labels account_labels(const Json& account) {
-    return {{"kind", text_of(account, "kind")}, {"name", text_of(account, "name")}};
+    return with_pod(account,
+                    {{"kind", text_of(account, "kind")}, {"name", text_of(account, "name")}});
 }
 
 void add_accounts(Exposition& out, const Json& accounts) {
@@ -153,7 +164,7 @@ void add_guarantees(Exposition& out, const Json& guarantees) {
 // Their use and their limits are with the other accounts'.
 void add_tenants(Exposition& out, const Json& tenants) {
     const auto labels = [](const Json& tenant) {
-        return Labels{{"name", text_of(tenant, "name")}};
+        return with_pod(tenant, {{"name", text_of(tenant, "name")}});
     };
     out.single("tenants", "Tenants, from the file or added at run time.", tenants.size());
     for (const Figure& figure : std::initializer_list<Figure>{

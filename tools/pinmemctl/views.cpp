@@ -21,6 +21,12 @@ std::string digits(const Json& object, const char* key) {
     return concat(number(object, key));
 }
 
+// " (pod team/train-0/main)", or nothing.
+std::string pod_aside(const Json& entry) {
+    const std::string pod = text_of(entry, "pod");
+    return pod.empty() ? "" : concat(" (pod ", pod, ")");
+}
+
 std::string pool_notes(const Json& pool) {
     std::string out;
     const auto note = [&](const auto&... parts) {
@@ -102,7 +108,8 @@ std::string quotas_view(const Json& accounts) {
                        ? bar({{taken, taken > limit ? '!' : '#'}}, limit, kQuotaBarWidth)
                        : "",
                    text_of(account, "source"),
-                   rule.empty() || rule == name ? name : concat(name, " (", rule, ")")});
+                   rule.empty() || rule == name ? name + pod_aside(account)
+                                                : concat(name, " (", rule, ")")});
     }
     return table.render("No quotas are set, and nothing is held.");
 }
@@ -113,7 +120,8 @@ std::string guarantees_view(const Json& guarantees) {
     for (const Json& guarantee : guarantees) {
         table.add({text_of(guarantee, "kind"), size(guarantee, "guaranteed_bytes"),
                    size(guarantee, "used_bytes"), size(guarantee, "shortfall_bytes"),
-                   text_of(guarantee, "source"), text_of(guarantee, "name")});
+                   text_of(guarantee, "source"),
+                   text_of(guarantee, "name") + pod_aside(guarantee)});
         for (const std::string& note : {shortfall_note(guarantee), obstacle_note(guarantee)}) {
             if (!note.empty()) notes += printable(note) + "\n";
         }
@@ -123,14 +131,14 @@ std::string guarantees_view(const Json& guarantees) {
 
 std::string tenants_view(const Json& tenants) {
     Table table({"NAME", ">LIMIT", ">GUARANTEED", ">USED", ">CHARGED", ">PERSISTENT", ">PEAK",
-                 ">REFUSED", ">CONNECTIONS", "HOST-NAMES", "SOURCE", "SOCKET"});
+                 ">REFUSED", ">CONNECTIONS", "HOST-NAMES", "SOURCE", "POD", "SOCKET"});
     for (const Json& tenant : tenants) {
         table.add({text_of(tenant, "name"), size(tenant, "limit_bytes"),
                    size(tenant, "guaranteed_bytes"), size(tenant, "used_bytes"),
                    size(tenant, "charged_bytes"), size(tenant, "persistent_bytes"),
                    size(tenant, "peak_bytes"), digits(tenant, "refusals"),
                    digits(tenant, "connections"), flag(tenant, "host_names") ? "yes" : "no",
-                   text_of(tenant, "source"), text_of(tenant, "socket")});
+                   text_of(tenant, "source"), text_of(tenant, "pod"), text_of(tenant, "socket")});
     }
     return table.render("No tenants.");
 }
@@ -197,10 +205,11 @@ std::string name_state(const Json& slice) {
 }
 
 std::string account_name(const Json& account) {
-    return concat(text_of(account, "kind"), " ", text_of(account, "name"));
+    return concat(text_of(account, "kind"), " ", text_of(account, "name"), pod_aside(account));
 }
 
 std::string tenant_or_cgroup(const Json& entry) {
+    if (const std::string pod = text_of(entry, "pod"); !pod.empty()) return "pod " + pod;
     const std::string tenant = text_of(entry, "tenant");
     return tenant.empty() ? text_of(entry, "cgroup") : "tenant " + tenant;
 }

@@ -25,7 +25,7 @@ std::string activity_view(const Json& summary);
 std::string name_state(const Json& slice);
 // Of an account or a guarantee: "user alice".
 std::string account_name(const Json& account);
-// Of a client or a slice: "tenant web", or else its cgroup.
+// Of a client or a slice: "pod team/train-0/main", "tenant web", or else its cgroup.
 std::string tenant_or_cgroup(const Json& entry);
 // What is wrong with a guarantee, as a sentence. Empty if nothing is.
 std::string shortfall_note(const Json& guarantee);
