@@ -6,6 +6,9 @@ man_pages = [
   'pinmemctl.1',
   'pinmemd.8',
 ]
+if with_kubernetes
+  man_pages += 'pinmem-device-plugin.8'
+endif
 
 scdoc = find_program('scdoc', required: false, native: true)
 if scdoc.found()

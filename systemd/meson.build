@@ -26,12 +26,14 @@ configure_file(
   },
   install_dir: unit_dir,
 )
-configure_file(
-  input: 'pinmem-metrics.service.in',
-  output: 'pinmem-metrics.service',
-  configuration: {'bindir': prefix / get_option('bindir')},
-  install_dir: unit_dir,
-)
+foreach unit : ['pinmem-metrics'] + (with_kubernetes ? ['pinmem-device-plugin'] : [])
+  configure_file(
+    input: unit + '.service.in',
+    output: unit + '.service',
+    configuration: {'bindir': prefix / get_option('bindir')},
+    install_dir: unit_dir,
+  )
+endforeach
 install_data(
   'pinmemd.socket', 'pinmem-gpu-devices.service', 'pinmem-metrics.timer',
   install_dir: unit_dir,

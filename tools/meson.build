@@ -1,4 +1,5 @@
 subdir('pinmemctl/bench')
 subdir('pinmemctl')
+subdir('kubernetes')
 subdir('prometheus')
 subdir('slurm')

@@ -2,6 +2,7 @@
 # The Debian packages, from install to purge.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
+PACKAGES=guest-kubernetes
 
 # To be quick, the build is unoptimised and borrows the tests' precompiled header, and the next
 # version is the same files under a higher number.
@@ -37,7 +38,7 @@ file_setup() {
 }
 
 file_teardown() {
-    dpkg --purge pinmemd libpinmem-dev libpinmem0
+    dpkg --purge pinmem-device-plugin pinmemd libpinmem-dev libpinmem0
     install_tree
 }
 
@@ -53,10 +54,22 @@ expect_install() {
     test -x /usr/libexec/pinmem/slurm-prolog
 }
 
+# There is no kubelet, which it waits for.
+expect_the_device_plugin_to_run_and_to_go_alone() {
+    systemctl is-enabled pinmem-device-plugin.service
+    wait_for test -S /var/lib/kubelet/device-plugins/pinmem/socket
+    ls /usr/share/man/man8/pinmem-device-plugin.8.gz
+    [[ $(dpkg-query --show --showformat='${Depends}' pinmemd) != *grpc* ]] || fail "pinmemd needs gRPC"
+    dpkg --purge pinmem-device-plugin
+    expect_eq "$(find /var/lib/{kubelet,pinmem*} -name 'pinmem*' 2>/dev/null)" ""
+    systemctl is-active pinmemd.service
+}
+
 case_install_upgrade_and_purge() {
     local before
     before=$(hugepages)
     expect_install
+    expect_the_device_plugin_to_run_and_to_go_alone
     [[ $(hugepages) != "$before" ]] || fail "the service took no hugepages"
     expect_upgrade_to_lose_nothing dpkg --install /host/next.deb
     expect_bad_configuration_to_keep_the_old_daemon dpkg --install /host/next.deb

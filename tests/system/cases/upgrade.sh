@@ -8,7 +8,7 @@ host_prepare() {
     export DEB_BUILD_OPTIONS='noopt noautodbgsym' DEB_CFLAGS_STRIP=-g DEB_CXXFLAGS_STRIP=-g
     export DPKG_DEB_COMPRESSOR_TYPE=gzip
     "$RELEASED/scripts/build-debs" "$STAGE/released"
-    "$ROOT/scripts/package" deb "$STAGE/today"
+    DEB_BUILD_PROFILES=pkg.pinmem.nokubernetes "$ROOT/scripts/package" deb "$STAGE/today"
 }
 
 setup() { :; }
