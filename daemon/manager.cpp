@@ -119,6 +119,7 @@ admin::View Manager::summary() const {
                               {"SpaceRefusals", counters_.space_refusals},
                               {"Timeouts", counters_.timeouts},
                               {"Revocations", leases_.revocations()},
+                              {"Evictions", leases_.evictions()},
                               {"ZeroedBytes", pool_books_.zeroed()},
                               {"RemoteGrants", counters_.remote_grants},
                               {"FallbackGrants", counters_.fallback_grants},

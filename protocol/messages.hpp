@@ -84,6 +84,7 @@ inline constexpr uint32_t kPersist = 1U << 2U;        // named: stays with no ho
 inline constexpr uint32_t kExclusive = 1U << 3U;      // named: EEXIST if it exists
 inline constexpr uint32_t kWaitPublished = 1U << 4U;  // named: wait for its creator, or replace it
 inline constexpr uint32_t kWritable = 1U << 5U;       // Open only
+inline constexpr uint32_t kEvictable = 1U << 6U;      // named: persists until its memory is needed
 
 // Answered by a Grant, and then by Batches until every extent has come.
 struct Acquire {
@@ -140,6 +141,7 @@ inline constexpr uint32_t kIsWritable = 1U << 2U;
 inline constexpr uint32_t kIsCreator = 1U << 3U;
 inline constexpr uint32_t kIsPublished = 1U << 4U;
 inline constexpr uint32_t kIsPersistent = 1U << 5U;
+inline constexpr uint32_t kIsEvictable = 1U << 6U;
 
 struct Grant {
     static constexpr Type kType = Type::kGrant;
@@ -263,9 +265,10 @@ struct Stats {
     uint64_t headroom = kNoLimit;  // what the caller's tightest quota still allows
     uint64_t page_size = 0;        // the smallest unit that sizes are rounded up to
     uint64_t uid = 0;              // the caller's, as the daemon sees it
+    uint64_t evictable = 0;        // of the leased bytes: in idle evictable slices
     PINMEM_FIELDS(self.capacity, self.ready, self.refilling, self.leased, self.missing,
                   self.process_used, self.process_limit, self.user_used, self.user_limit,
-                  self.headroom, self.page_size, self.uid)
+                  self.headroom, self.page_size, self.uid, self.evictable)
 };
 
 }  // namespace pinmem::protocol

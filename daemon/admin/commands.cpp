@@ -36,6 +36,10 @@ bool covers(const config::QuotaRule& rule, const core::Identity& who) {
     }
 }
 
+bool is_cached(const core::Lease& lease) {
+    return lease.naming && lease.naming->kept() && lease.naming->evictable;
+}
+
 void log_change(std::string_view what, const config::QuotaRule& rule, bool set) {
     const std::string whose = concat(what, " of ", kind_name(rule.kind), " ", shorten(rule.name));
     if (set) return log::info("the {} is now {}", whose, format_amount(rule.limit));
@@ -171,7 +175,8 @@ void Commands::revoke_matching(const Matcher& matches, bool spare_shared, Revoke
         // Ending a charge would free nothing.
         if (lease.is_charge || !matches(lease)) continue;
         // Whoever opened it, or is being sent it, may be running another job.
-        if (spare_shared && lease.naming && reaper_.is_in_use(lease)) continue;
+        if (spare_shared && lease.naming && (reaper_.is_in_use(lease) || is_cached(lease)))
+            continue;
         if (lease.detached) {
             ++detached;
             continue;
@@ -184,7 +189,7 @@ void Commands::revoke_matching(const Matcher& matches, bool spare_shared, Revoke
     }
     if (spare_shared) {
         reaper_.drop_names([&](const core::Lease& lease) {
-            return lease.naming->kept() && matches(lease) &&
+            return lease.naming->kept() && !is_cached(lease) && matches(lease) &&
                    !std::ranges::binary_search(ids, lease.id);
         });
     }

@@ -40,7 +40,7 @@ public:
     // `kind` is "slice" (by id), "process", "user", "tenant", "cgroup" or "cgroup-all" (a path or
     // pattern, with its subtree). "process" and "cgroup" spare published persistent slices. Even if
     // it fails, it takes what it can. With `spare_shared`, a named slice stays with whoever
-    // maps it, and a persistent one only loses its name.
+    // maps it, a persistent one only loses its name, and an evictable one is left alone.
     void revoke(const std::string& kind, const std::string& name, bool spare_shared,
                 RevokeDone done);
 

@@ -169,6 +169,7 @@ View describe(const core::Lease& lease, uint32_t holders, const pool::ExtentTabl
                          {"Mode", naming.mode},
                          {"Published", naming.published},
                          {"Persistent", naming.persistent},
+                         {"Evictable", naming.evictable},
                          {"TtlLeftMSec", naming.ttl_left_ms(now)},
                          {"Device", first.first},
                          {"Inode", first.second}});
@@ -185,7 +186,8 @@ View with_bytes(View view, const core::Bytes& bytes) {
                              {"ReadyBytes", bytes.ready},
                              {"RefillingBytes", bytes.refilling},
                              {"LeasedBytes", bytes.leased},
-                             {"MissingBytes", bytes.missing}});
+                             {"MissingBytes", bytes.missing},
+                             {"EvictableBytes", bytes.evictable}});
     return view;
 }
 

@@ -4,7 +4,8 @@ namespace pinmem::client {
 
 uint32_t naming_flags(const core::Naming& naming) {
     return (naming.published ? protocol::kIsPublished : 0) |
-           (naming.persistent ? protocol::kIsPersistent : 0);
+           (naming.persistent ? protocol::kIsPersistent : 0) |
+           (naming.evictable ? protocol::kIsEvictable : 0);
 }
 
 // One slice on its way to one holder.
@@ -139,6 +140,7 @@ void GrantSender::run() {
         for (const core::Outcome& outcome : outcomes) {
             if (!outcome.refusal) grant(outcome, now);
         }
+        again |= reaper_.evict();
 
         // A client that saw another one die must not be refused for what that one held.
         std::optional<bool> freed;

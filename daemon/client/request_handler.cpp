@@ -126,6 +126,7 @@ Status RequestHandler::on(Call call, const protocol::GetStats& /*message*/) {
                           caller.process()->limit, caller.user()->used,
                           caller.user()->limit};
     stats.uid = caller.identity.uid;
+    stats.evictable = bytes.evictable;
     if (const core::Account* binding = caller.binding()) stats.headroom = binding->room();
     for (const core::Pool& pool : pools_.all()) {
         const bool smaller = stats.page_size == 0 || pool.unit() < stats.page_size;

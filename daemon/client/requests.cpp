@@ -9,7 +9,7 @@ namespace {
 
 using namespace protocol;
 
-constexpr uint32_t kNamedFlags = kPersist | kExclusive | kWaitPublished;
+constexpr uint32_t kNamedFlags = kPersist | kEvictable | kExclusive | kWaitPublished;
 constexpr uint64_t kLargestCharge = 64 * kTiB;  // so that no sum overflows
 constexpr uint64_t kLongestTtlMs = uint64_t{100} * 365 * 24 * 3600 * 1000;
 
@@ -32,14 +32,15 @@ Status read_naming(const Acquire& message, core::Request& request) {
     if ((message.mode & ~0777U) != 0) {
         return fail(EINVAL, "a slice's mode has only permission bits, such as 0640 (in octal)");
     }
-    const bool persistent = (message.flags & kPersist) != 0;
+    const bool persistent = (message.flags & (kPersist | kEvictable)) != 0;
     if (message.ttl_ms > 0 && !persistent) {
         return fail(EINVAL, "only a persistent slice has a time to live");
     }
     request.naming = {.name = message.name,
                       .mode = message.mode,
                       .persistent = persistent,
-                      .ttl = core::Milliseconds(std::min(message.ttl_ms, kLongestTtlMs))};
+                      .ttl = core::Milliseconds(std::min(message.ttl_ms, kLongestTtlMs)),
+                      .evictable = (message.flags & kEvictable) != 0};
     request.name_owner = request.owner->identity.uid;
     request.exclusive = (message.flags & kExclusive) != 0;
     request.wait_published = (message.flags & kWaitPublished) != 0;

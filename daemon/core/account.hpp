@@ -20,7 +20,16 @@ namespace pinmem::core {
 using Time = std::chrono::steady_clock::time_point;
 
 // What is counted besides bytes. Limits apply to a user's or tenant's counts.
-enum class Resource : uint8_t { kConnections, kExtents, kWaiting, kUnreadFds, kPersistentBytes };
+enum class Resource : uint8_t {
+    kConnections,
+    kExtents,
+    kWaiting,
+    kUnreadFds,
+    kPersistentBytes,
+    // Of idle evictable slices, which have no limits of their own: see eviction.hpp.
+    kEvictableBytes,
+    kEvictableExtents,
+};
 
 struct Account {
     uint64_t id = 0;
@@ -39,7 +48,7 @@ struct Account {
     uint64_t peak = 0;
     uint64_t refusals = 0;
     uint64_t claimed = 0;  // by earlier waiters, and only while the queue is being served
-    std::array<uint64_t, 5> counts{};
+    std::array<uint64_t, 7> counts{};
 
     // Of a user or tenant.
     uint64_t debt = 0;             // see debts.hpp

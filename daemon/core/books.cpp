@@ -41,6 +41,22 @@ std::vector<Piece> Books::end(LeaseId id) {
     return leases_.end(id);
 }
 
+bool Books::set_idle(LeaseId id, bool idle, Time now) {
+    Lease& lease = *leases_.find(id);
+    if (lease.idle_since.has_value() == idle) return false;
+    leases_.set_idle(lease, idle ? std::optional(now) : std::nullopt);
+    queue_.note_refund(lease);
+    eviction_.note_grant(*lease.owner);  // its limits may have been lowered while it was in use
+    return true;
+}
+
+std::optional<LeaseId> Books::evict() {
+    Lease* lease = eviction_.next();
+    if (lease == nullptr) return std::nullopt;
+    names_.unlink(*lease);
+    return lease->id;
+}
+
 void Books::note_creations(size_t first) {
     for (const Outcome& outcome : std::span(outcomes_).subspan(first)) {
         if (outcome.request.naming) names_.creation_ended(outcome);
@@ -60,6 +76,7 @@ std::vector<Outcome> Books::serve(Time now) {
         }
         again = names_.serve(now, outcomes_);
     }
+    for (const Outcome& outcome : outcomes_) eviction_.note_grant(*outcome.request.owner);
     return std::exchange(outcomes_, {});
 }
 

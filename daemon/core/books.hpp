@@ -15,7 +15,8 @@ public:
         : accounts_(accounts),
           leases_(pools, std::move(is_mapped)),
           queue_(accounts, pools, leases_, std::move(distance)),
-          names_(accounts, leases_, queue_) {}
+          eviction_(accounts, pools, leases_),
+          names_(accounts, leases_, queue_, eviction_) {}
 
     Leases& leases() { return leases_; }
     const Leases& leases() const { return leases_; }
@@ -27,6 +28,11 @@ public:
     void cancel(const std::function<bool(const Request&)>& matches);
     // Refunds a lease and unlinks its name. Its pieces are returning.
     std::vector<Piece> end(LeaseId id);
+    // Says whether anybody maps a published evictable slice. Returns whether that is news.
+    bool set_idle(LeaseId id, bool idle, Time now);
+    // Unlinks an idle evictable slice that is in the way, for the caller to end. After `serve`,
+    // call it until there is none, and if there was one, `serve` again.
+    std::optional<LeaseId> evict();
 
     // Answers every request that can be answered now.
     std::vector<Outcome> serve(Time now);
@@ -47,6 +53,7 @@ private:
     Accounts& accounts_;
     Leases leases_;
     Queue queue_;
+    Eviction eviction_;
     Names names_;
     std::vector<Request> charges_;  // until the next `serve`
     std::vector<Outcome> outcomes_;

@@ -28,7 +28,9 @@ void Claims::add(const Request& request, const Route& route, const Plan& plan, b
 
 uint64_t Claims::room(PoolId pool, Reach reach) const {
     const uint64_t left =
-        excess_over(pools_[pool].available(reach == Reach::kMissing), on_pool_[pool]);
+        excess_over(reach < Reach::kEvictable ? pools_[pool].available_without_eviction()
+                                              : pools_[pool].available(reach == Reach::kMissing),
+                    on_pool_[pool]);
     if (reach != Reach::kReady) return left;
     return std::min(left, excess_over(pools_[pool].ready(), on_ready_[pool]));
 }
@@ -38,7 +40,7 @@ Allowance Claims::allowance(const Guarantee* guarantee, Reach reach) const {
     if (guarantees_.all().empty()) return {0, kUnlimited};
     uint64_t free_bytes = 0;
     for (const Pool& pool : pools_.all()) {
-        free_bytes += room(pool.id(), std::max(reach, Reach::kRefilling));
+        free_bytes += room(pool.id(), std::max(reach, Reach::kEvictable));
     }
     return guarantees_.allowance(guarantee, free_bytes);
 }
@@ -74,7 +76,7 @@ Refusal Claims::no_space(const Owner& owner, const Route& route, bool ever,
     std::string names;
     for (const PoolId id : route.pools) {
         size += pools_[id].target();
-        leased += pools_[id].leased();
+        leased += pools_[id].leased() - pools_[id].evictable();
         missing += pools_[id].missing();
         claimed += std::min(on_pool_[id], pools_[id].available(false));
         names += concat(names.empty() ? "" : ", ", pools_[id].name());

@@ -8,7 +8,7 @@
 namespace pinmem::core {
 
 // The last kind of bytes that a plan counts on.
-enum class Reach : uint8_t { kReady, kRefilling, kMissing };
+enum class Reach : uint8_t { kReady, kRefilling, kEvictable, kMissing };
 
 class Claims {
 public:
@@ -19,7 +19,8 @@ public:
     void clear();
     // A paced request claims bytes of the pools, but leaves the ready ones to those behind it.
     void add(const Request& request, const Route& route, const Plan& plan, bool paced);
-    // How many of a pool's ready bytes are claimed.
+    // How many of a pool's bytes are claimed, and how many of its ready ones.
+    uint64_t on_pool(PoolId pool) const { return on_pool_[pool]; }
     uint64_t on_ready(PoolId pool) const { return on_ready_[pool]; }
 
     Allowance allowance(const Guarantee* guarantee, Reach reach) const;

@@ -25,7 +25,10 @@ struct Naming {
     bool published = false;
     Time published_at;
     std::string metadata;
+    bool evictable = false;  // only if persistent
 
+    // Whether it counts against its user's cap on persistent bytes.
+    bool is_capped() const { return persistent && !evictable && linked; }
     // Whether the slice stays with no holder.
     bool kept() const { return persistent && published && linked; }
     std::optional<Time> expiry() const {
@@ -57,15 +60,17 @@ struct Lease {
     Time created;
     std::optional<Naming> naming;
     bool is_charge = false;
-    std::string range;              // of a shared file, if that is what it is for
-    std::vector<Holding> holdings;  // some may have ended
-    bool released = false;          // by its creator
-    bool detached = false;          // the daemon lost some of its fds in a restart
+    std::string range;               // of a shared file, if that is what it is for
+    std::vector<Holding> holdings;   // some may have ended
+    bool released = false;           // by its creator
+    bool detached = false;           // the daemon lost some of its fds in a restart
+    std::optional<Time> idle_since;  // while it is evictable, published, and mapped by nobody
 
     Charge charge;
     std::unique_ptr<OutsideCharge> outside;
     Ticket extents;
     Ticket persistence;
+    std::vector<Ticket> while_idle;  // in place of `charge` and `extents`
 
     uint64_t age_ms(Time now) const {
         return std::max<int64_t>(std::chrono::floor<Milliseconds>(now - created).count(), 0);

@@ -25,21 +25,50 @@ Idle Leases::idle(const std::function<bool(const Lease&)>& counts) const {
     return idle;
 }
 
+void Leases::charge(Lease& lease) {
+    const auto& user = lease.owner->user();
+    lease.while_idle.clear();
+    if (!lease.idle_since) {
+        lease.charge = Charge(lease.owner, lease.bytes, lease.naming.has_value());
+        lease.extents = Ticket(user, Resource::kExtents, lease.is_charge ? 1 : lease.pieces.size());
+        return;
+    }
+    lease.charge = {};
+    lease.extents = {};
+    lease.while_idle.emplace_back(user, Resource::kEvictableExtents, lease.pieces.size());
+    for (const auto& account : lease.owner->charged(true)) {
+        lease.while_idle.emplace_back(account, Resource::kEvictableBytes, lease.bytes);
+    }
+    for (const Piece& piece : lease.pieces) pools_[piece.pool].add_evictable(piece.bytes);
+    evictable_.emplace(*lease.idle_since, lease.id);
+}
+
+void Leases::leave_evictable(const Lease& lease) {
+    if (!lease.idle_since) return;
+    evictable_.erase({*lease.idle_since, lease.id});
+    for (const Piece& piece : lease.pieces) pools_[piece.pool].remove_evictable(piece.bytes);
+}
+
+void Leases::set_idle(Lease& lease, std::optional<Time> since) {
+    leave_evictable(lease);
+    lease.idle_since = since;
+    charge(lease);
+}
+
 Lease& Leases::enter(Lease lease) {
     if (lease.id == 0) lease.id = next_id_;
     skip_ids(lease.id + 1);
     for (const Piece& piece : lease.pieces) lease.bytes += piece.bytes;
     if (lease.owner) {
-        const auto& user = lease.owner->user();
-        lease.charge = Charge(lease.owner, lease.bytes, lease.naming.has_value());
-        lease.extents = Ticket(user, Resource::kExtents, lease.is_charge ? 1 : lease.pieces.size());
+        charge(lease);
         if (lease.is_charge) {
             auto accounts = lease.owner->accounts;
             accounts.push_back(node_);
             lease.outside = std::make_unique<OutsideCharge>(accounts, lease.requested, lease.range);
         }
-        if (lease.naming && lease.naming->persistent && lease.naming->linked) {
-            lease.persistence = Ticket(user, Resource::kPersistentBytes, lease.bytes);
+        if (lease.naming && lease.naming->is_capped()) {
+            lease.persistence =
+                Ticket(lease.owner->user(), Resource::kPersistentBytes, lease.bytes);
             persistent_.emplace(lease.bytes, lease.id);
         }
     }
@@ -58,6 +87,7 @@ std::vector<Piece> Leases::end(LeaseId id) {
     auto node = leases_.extract(id);
     if (!node) return {};
     persistent_.erase({node.mapped().bytes, id});
+    leave_evictable(node.mapped());
     std::vector<Piece> pieces = std::move(node.mapped().pieces);
     if (node.mapped().is_charge) {
         --charges_;

@@ -3,6 +3,7 @@ daemon_sources += files(
   'books.cpp',
   'claims.cpp',
   'debts.cpp',
+  'eviction.cpp',
   'guarantees.cpp',
   'leases.cpp',
   'names.cpp',

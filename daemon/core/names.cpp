@@ -115,7 +115,7 @@ std::optional<Outcome> Names::consider_acquire(Waiter& waiter, Time now) {
         return Outcome{};
     }
 
-    const Lease* lease = leases_.find(entry->second.lease);
+    Lease* lease = leases_.find(entry->second.lease);
     if (lease == nullptr) {
         // Its creation waits. Share a wait for the refill, but not one for other clients.
         if (!entry->second.for_others) return waiter.wait(accounts_);
@@ -136,11 +136,11 @@ std::optional<Outcome> Names::consider_acquire(Waiter& waiter, Time now) {
 }
 
 // To a tenant, a name of the host's that it may not read does not exist.
-const Lease* Names::find_on_host(const Request& request) const {
+Lease* Names::find_on_host(const Request& request) const {
     const Identity& who = request.owner->identity;
     if (who.tenant.empty() || !request.explicit_owner) return nullptr;
     const auto entry = entries_.find({"", request.name_owner, request.naming.value().name});
-    const Lease* lease = entry == entries_.end() ? nullptr : leases_.find(entry->second.lease);
+    Lease* lease = entry == entries_.end() ? nullptr : leases_.find(entry->second.lease);
     return lease != nullptr && may_open(who, *lease, false) == Access::kAllowed ? lease : nullptr;
 }
 
@@ -148,7 +148,7 @@ std::optional<Outcome> Names::consider_open(Waiter& waiter, Time now) {
     const Request& request = waiter.request;
     const Key key = key_of(request);
     if (const auto entry = entries_.find(key); entry != entries_.end()) {
-        const Lease* lease = leases_.find(entry->second.lease);
+        Lease* lease = leases_.find(entry->second.lease);
         if (lease == nullptr) return wait_or_refuse(waiter, now, unpublished(key.name));
         return hand_over(waiter, *lease, true, now);
     }
@@ -156,11 +156,11 @@ std::optional<Outcome> Names::consider_open(Waiter& waiter, Time now) {
         return waiter.refuse(
             {fail(EOWNERDEAD, quoted(key.name), " is gone: its creator never published it")});
     }
-    if (const Lease* lease = find_on_host(request)) return hand_over(waiter, *lease, true, now);
+    if (Lease* lease = find_on_host(request)) return hand_over(waiter, *lease, true, now);
     return wait_or_refuse(waiter, now, no_such_name(request.owner->identity, key.owner, key.name));
 }
 
-std::optional<Outcome> Names::hand_over(Waiter& waiter, const Lease& lease, bool once_published,
+std::optional<Outcome> Names::hand_over(Waiter& waiter, Lease& lease, bool once_published,
                                         Time now) {
     Request& request = waiter.request;
     const Identity& who = request.owner->identity;
@@ -171,6 +171,11 @@ std::optional<Outcome> Names::hand_over(Waiter& waiter, const Lease& lease, bool
     }
     if (once_published && !naming.published) {
         return wait_or_refuse(waiter, now, unpublished(naming.name));
+    }
+    if (const auto refusal =
+            lease.idle_since ? eviction_.reopen(lease, request.owner) : std::nullopt) {
+        waiter.rest = {};  // it waits for room, and not for a change to the name
+        return waiter.wait_or_refuse(accounts_, now, [&] { return *refusal; });
     }
     return Outcome{
         .request = std::move(request), .lease = lease.id, .by_admin = access == Access::kAsAdmin};

@@ -8,6 +8,7 @@
 #include <set>
 #include <vector>
 
+#include "daemon/core/eviction.hpp"
 #include "daemon/core/queue.hpp"
 
 namespace pinmem::core {
@@ -17,8 +18,8 @@ enum class Access : uint8_t { kDenied, kAllowed, kAsAdmin };
 
 class Names {
 public:
-    Names(Accounts& accounts, Leases& leases, Queue& queue)
-        : accounts_(accounts), leases_(leases), queue_(queue) {}
+    Names(Accounts& accounts, Leases& leases, Queue& queue, Eviction& eviction)
+        : accounts_(accounts), leases_(leases), queue_(queue), eviction_(eviction) {}
 
     Waiters& waiters() { return waiters_; }
     const Waiters& waiters() const { return waiters_; }
@@ -62,15 +63,15 @@ private:
     // Each returns nothing if the request goes on waiting.
     std::optional<Outcome> consider_acquire(Waiter& waiter, Time now);
     std::optional<Outcome> consider_open(Waiter& waiter, Time now);
-    std::optional<Outcome> hand_over(Waiter& waiter, const Lease& lease, bool once_published,
-                                     Time now);
+    std::optional<Outcome> hand_over(Waiter& waiter, Lease& lease, bool once_published, Time now);
     std::optional<Outcome> wait_or_refuse(Waiter& waiter, Time now, const Error& error);
-    const Lease* find_on_host(const Request& request) const;
+    Lease* find_on_host(const Request& request) const;
     void note_change(const std::string& name);
 
     Accounts& accounts_;
     Leases& leases_;
     Queue& queue_;
+    Eviction& eviction_;
     std::map<Key, Entry> entries_;
     std::set<std::pair<Time, LeaseId>> expiries_;
     Waiters waiters_;

@@ -31,9 +31,14 @@ uint64_t Pool::stocked_sizes() const {
     return mask;
 }
 
-uint64_t Pool::available(bool with_missing) const {
-    const uint64_t all = excess_over(ready_ + refilling() + missing_, excess());
-    return with_missing ? all : std::min(all, ready_ + refilling());
+uint64_t Pool::spare(uint64_t evicted, bool with_missing) const {
+    const uint64_t present = ready_ + refilling() + evicted;
+    const uint64_t all = excess_over(present + missing_, excess());
+    return with_missing ? all : std::min(all, present);
+}
+
+bool Pool::must_evict() const {
+    return evictable_ > 0 && (promised_ > available_without_eviction() || leased_ > target_);
 }
 
 void Pool::add(uint64_t reserved, uint64_t missing) {

@@ -37,6 +37,7 @@ struct Bytes {
     uint64_t refilling = 0;
     uint64_t leased = 0;
     uint64_t missing = 0;
+    uint64_t evictable = 0;  // of the leased ones: in idle evictable slices
 };
 
 struct Shed {
@@ -60,12 +61,14 @@ public:
     uint64_t refilling() const { return debt_ + building_ + returning_; }
     uint64_t leased() const { return leased_; }
     uint64_t missing() const { return missing_; }
-    Bytes bytes() const { return {capacity_, ready_, refilling(), leased_, missing_}; }
+    uint64_t evictable() const { return evictable_; }
+    Bytes bytes() const { return {capacity_, ready_, refilling(), leased_, missing_, evictable_}; }
     uint64_t stock_extents() const;
     uint64_t zeroed() const { return zeroed_; }  // since the start
     uint64_t leased_extents() const { return leased_extents_; }
     // What may be promised without waiting for a release. A pending shrink is served first.
-    uint64_t available(bool with_missing) const;
+    uint64_t available(bool with_missing) const { return spare(evictable_, with_missing); }
+    uint64_t available_without_eviction() const { return spare(0, false); }
 
     void set_target(uint64_t bytes) { target_ = bytes; }
     void set_giants(Giants giants) { giants_ = giants; }
@@ -85,6 +88,13 @@ public:
     // How many bytes the paced waiters need zeroed, however many are ready.
     void set_paced(uint64_t bytes) { paced_ = bytes; }
     uint64_t paced() const { return paced_; }
+    // How many bytes are promised to waiters, paced or not.
+    void set_promised(uint64_t bytes) { promised_ = bytes; }
+
+    void add_evictable(uint64_t bytes) { evictable_ += bytes; }
+    void remove_evictable(uint64_t bytes) { evictable_ -= bytes; }
+    // Whether a promise or a shrink needs bytes of idle evictable slices.
+    bool must_evict() const;
 
     // The size to make next. A remainder below the full size is made only when `idle` or in
     // demand: making it at once would grind the pool into small extents.
@@ -116,6 +126,7 @@ private:
     SizeClass& size_class(uint64_t size) { return classes_.at(std::countr_zero(size)); }
     const SizeClass& size_class(uint64_t size) const { return classes_.at(std::countr_zero(size)); }
     uint64_t excess() const { return excess_over(capacity_, target_); }
+    uint64_t spare(uint64_t evicted, bool with_missing) const;
     uint64_t spendable() const { return excess_over(debt_, excess()); }
     uint64_t unleased() const { return excess_over(target_, leased_); }
     uint64_t full_extent(const Ladder& ladder) const {
@@ -145,6 +156,8 @@ private:
     uint64_t missing_ = 0;
     uint64_t demand_ = 0;
     uint64_t paced_ = 0;
+    uint64_t promised_ = 0;
+    uint64_t evictable_ = 0;
     uint64_t zeroed_ = 0;
     uint64_t leased_extents_ = 0;
     bool searching_ = false;

@@ -21,6 +21,7 @@ Bytes Pools::bytes() const {
         total.refilling += pool.refilling();
         total.leased += pool.leased();
         total.missing += pool.missing();
+        total.evictable += pool.evictable();
     }
     return total;
 }
@@ -61,6 +62,7 @@ void Pools::clear_demand() {
     for (Pool& pool : pools_) {
         pool.set_demand(0);
         pool.set_paced(0);
+        pool.set_promised(0);
     }
 }
 

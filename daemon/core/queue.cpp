@@ -29,6 +29,10 @@ void Queue::note_end(const Lease& lease) {
     // What was zeroed before this must not count towards it.
     debts_.pay(pools_.zeroed(), pools_.bytes().refilling);
     debts_.add(lease.owner->user(), lease.bytes);
+    note_refund(lease);
+}
+
+void Queue::note_refund(const Lease& lease) {
     for (const auto& account : lease.owner->accounts) waiters_.stir({.account = account.get()});
 }
 
@@ -106,27 +110,32 @@ std::optional<Outcome> Queue::serve_over_quota(Waiter& waiter, const std::shared
     });
 }
 
+// The right node counts for more than the best page size.
+std::pair<const Route*, Plan> Queue::choose(const Waiter& waiter, Reach reach) const {
+    const Request& request = waiter.request;
+    std::pair<const Route*, Plan> best;
+    for (const Route& route : waiter.routes) {
+        if (&route != &waiter.routes.front() &&
+            Accounts::obstacle(*request.owner, route.bytes, is_named(request), false))
+            continue;
+        Plan candidate = claims_.plan(request, route, reach);
+        if (!candidate.complete || (best.first != nullptr && candidate.remote)) continue;
+        best = {&route, std::move(candidate)};
+        if (!best.second.remote) break;
+    }
+    return best;
+}
+
 std::optional<Outcome> Queue::serve_within_quota(Waiter& waiter, Time now) {
     const Request& request = waiter.request;
-    const Owner& owner = *request.owner;
-    const Route& least = waiter.routes.front();
-    if (request.naming && request.naming->persistent) {
-        auto refusal = accounts_.check(owner.user(), Resource::kPersistentBytes, least.bytes);
+    if (request.naming && request.naming->is_capped()) {
+        auto refusal = accounts_.check(request.owner->user(), Resource::kPersistentBytes,
+                                       waiter.routes.front().bytes);
         if (refusal) return waiter.refuse(*refusal);
     }
 
-    // The right node counts for more than the best page size.
-    const Route* chosen = nullptr;
-    Plan planned;
-    for (const Route& route : waiter.routes) {
-        if (&route != &least && Accounts::obstacle(owner, route.bytes, is_named(request), false))
-            continue;
-        Plan candidate = claims_.plan(request, route, Reach::kRefilling);
-        if (!candidate.complete || (chosen != nullptr && candidate.remote)) continue;
-        chosen = &route;
-        planned = std::move(candidate);
-        if (!planned.remote) break;
-    }
+    auto [chosen, planned] = choose(waiter, Reach::kRefilling);
+    if (chosen == nullptr) std::tie(chosen, planned) = choose(waiter, Reach::kEvictable);
     if (chosen == nullptr) return serve_unplanned(waiter, now);
 
     // The preferred node is worth waiting for its refill. Without one, take whatever is ready.
@@ -140,12 +149,13 @@ std::optional<Outcome> Queue::serve_within_quota(Waiter& waiter, Time now) {
 bool Queue::is_paced(Waiter& waiter, const Route& route, Time now) {
     const Account& user = *waiter.request.owner->user();
     if (user.debt == 0 || (waiter.repaid_goal && user.repaid >= *waiter.repaid_goal)) return false;
-    const bool alone = !debts_.others_active(user, pools_.bytes().leased, now);
+    const Bytes all = pools_.bytes();
+    const bool alone = !debts_.others_active(user, all.leased - all.evictable, now);
     uint64_t ready = 0;
     uint64_t unleased = 0;
     for (const PoolId pool : route.pools) {
         ready += excess_over(pools_[pool].ready(), claims_.on_ready(pool));
-        unleased += pools_[pool].available(false);
+        unleased += pools_[pool].available_without_eviction();
     }
     const bool drains = excess_over(ready, route.bytes) < excess_over(unleased, route.bytes) / 4;
     if (user.debt <= user.limit && (alone || !drains)) return false;
@@ -161,14 +171,22 @@ bool Queue::is_paced(Waiter& waiter, const Route& route, Time now) {
     return true;
 }
 
-// It fits what is ready and refilling, so it will be served, whatever its deadline.
+void Queue::promise(const Request& request, const Route& route, const Plan& plan, bool paced) {
+    claims_.add(request, route, plan, paced);
+    for (const auto& [pool, bytes] : plan.shares) {
+        pools_[pool].set_promised(claims_.on_pool(pool));
+        if (!paced) pools_[pool].set_demand(claims_.on_ready(pool));
+    }
+}
+
+// It fits what is ready, refilling and evictable, so it will be served, whatever its deadline.
 std::optional<Outcome> Queue::serve_planned(Waiter& waiter, const Route& route, const Plan& plan,
                                             Time now) {
     Request& request = waiter.request;
     if (is_paced(waiter, route, now)) {
         // It must not fail for being paced, so it claims its bytes and needs no ticket.
         request.waited = request.paced = true;
-        claims_.add(request, route, plan, true);
+        promise(request, route, plan, true);
         return std::nullopt;
     }
 
@@ -182,9 +200,7 @@ std::optional<Outcome> Queue::serve_planned(Waiter& waiter, const Route& route, 
 
     if (auto outcome = waiter.wait(accounts_)) return outcome;
     if (to_order) waiter.order = pools_.place_order(first.id(), std::bit_ceil(route.bytes));
-    claims_.add(request, route, plan, false);
-    for (const Share& share : plan.shares)
-        pools_[share.pool].set_demand(claims_.on_ready(share.pool));
+    promise(request, route, plan, false);
     return std::nullopt;
 }
 
@@ -248,7 +264,7 @@ Outcome Queue::grant(Waiter& waiter, const Route& route, const Plan& plan, Time 
 
     const auto user = lease.owner->user();
     auto refusal = accounts_.check(user, Resource::kExtents, lease.pieces.size());
-    if (!refusal && request.naming && request.naming->persistent) {
+    if (!refusal && request.naming && request.naming->is_capped()) {
         refusal = accounts_.check(user, Resource::kPersistentBytes, route.bytes);
     }
     if (refusal) return waiter.refuse(*refusal);

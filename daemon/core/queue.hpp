@@ -26,8 +26,9 @@ public:
     void submit(Request request);
     Waiters& waiters() { return waiters_; }
     const Waiters& waiters() const { return waiters_; }
-    // The lease is about to end.
+    // The lease is about to end, or only to stop counting against its accounts.
     void note_end(const Lease& lease);
+    void note_refund(const Lease& lease);
     // Serves the queue. Call it after any change, and at the waiters' next deadline.
     void serve(Time now, std::vector<Outcome>& outcomes);
     // The creations of names that the last `serve` left waiting, each with whether that is for
@@ -46,7 +47,10 @@ private:
 
     // Returns whether that changed its rank.
     bool rank(Waiter& waiter) const;
+    // The best route that has room for all of the request, and its plan. Null if none has.
+    std::pair<const Route*, Plan> choose(const Waiter& waiter, Reach reach) const;
     bool is_paced(Waiter& waiter, const Route& route, Time now);
+    void promise(const Request& request, const Route& route, const Plan& plan, bool paced);
     bool may_hold_up(Waiter& waiter, Time now) const;
     Outcome grant(Waiter& waiter, const Route& route, const Plan& plan, Time now);
 

@@ -61,7 +61,12 @@ void LeaseTable::complete_charge(core::Outcome& outcome) {
 std::vector<core::Outcome> LeaseTable::serve(Clock::time_point now) {
     std::vector<core::Outcome> outcomes = books_.serve(now);
     for (core::Outcome& outcome : outcomes) {
-        if (!outcome.created) continue;
+        if (outcome.refusal) continue;
+        if (!outcome.created) {
+            // It may have been idle, and another's.
+            if (find(outcome.lease)->naming.value().evictable) save(outcome.lease);
+            continue;
+        }
         if (find(outcome.lease)->is_charge) {
             complete_charge(outcome);
             continue;
@@ -133,6 +138,23 @@ std::vector<core::LeaseId> LeaseTable::expire_names(Clock::time_point now) {
     std::vector<core::LeaseId> expired = books_.names().expire(now);
     for (const core::LeaseId id : expired) save(id);
     return expired;
+}
+
+std::optional<core::LeaseId> LeaseTable::evict() {
+    const std::optional<core::LeaseId> id = books_.evict();
+    if (!id) return id;
+    save(*id);
+    ++evictions_;
+    const core::Lease& lease = *find(*id);
+    log::info("evicting {} of {}, {}", quote(lease.naming.value().name), lease.owner->user()->name,
+              format_size(lease.bytes));
+    return id;
+}
+
+bool LeaseTable::note_use(core::LeaseId id, bool in_use) {
+    if (!books_.set_idle(id, !in_use, Clock::now())) return false;
+    save(id);
+    return !in_use;
 }
 
 void LeaseTable::end(core::LeaseId id, bool revoked, Done done) {

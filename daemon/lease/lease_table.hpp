@@ -23,6 +23,7 @@ public:
     bool is_current(const core::Lease& lease, const core::Holding& holding) const;
     uint32_t count_holders(const core::Lease& lease) const;
     uint64_t revocations() const { return revocations_; }
+    uint64_t evictions() const { return evictions_; }
 
     // Enters the leases from before a restart, whatever the limits now say. New ones get ids from
     // `next_id` on.
@@ -45,8 +46,11 @@ public:
                                       const std::string& name);
     void unlink(core::LeaseId id);
     std::vector<core::LeaseId> expire_names(Clock::time_point now);
+    std::optional<core::LeaseId> evict();
 
-    // For the reaper. Refunds a lease that nobody holds, and discards its extents.
+    // For the reaper. Returns whether that made an evictable slice idle.
+    bool note_use(core::LeaseId id, bool in_use);
+    // Refunds a lease that nobody holds, and discards its extents.
     void end(core::LeaseId id) { end(id, false, {}); }
     // The same whoever holds it. `done` runs once its pages are gone.
     void revoke(core::LeaseId id, Done done) { end(id, true, std::move(done)); }
@@ -60,6 +64,7 @@ private:
     pool::ExtentTable& extents_;
     state::Ledger& ledger_;
     uint64_t revocations_ = 0;
+    uint64_t evictions_ = 0;
 };
 
 }  // namespace pinmem::lease

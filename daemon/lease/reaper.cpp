@@ -47,6 +47,7 @@ void Reaper::begin_delivery(core::LeaseId id, memory::Holder holder) {
     Watch& state = watches_[id];
     ++state.deliveries;
     state.creator_pending |= holder == memory::kCreator;
+    leases_.note_use(id, true);  // a delivery that failed just now may have left it idle
 }
 
 void Reaper::end_delivery(core::LeaseId id, memory::Holder holder, bool complete) {
@@ -83,6 +84,8 @@ bool Reaper::probe(core::LeaseId id) {
         return false;
     }
     const auto& naming = lease->naming;
+    if (naming && naming->evictable && naming->published)
+        freed_ |= leases_.note_use(id, is_in_use(*lease));
     if (naming && naming->kept()) return false;
     if (naming && naming->linked && !naming->published &&
         (!creator_holds(*lease) || !process_exists(lease->owner->identity.pid))) {
@@ -148,7 +151,7 @@ void Reaper::probe_suspects() {
     }
 }
 
-bool Reaper::read_events() {
+void Reaper::read_events() {
     alignas(inotify_event) std::array<char, 4096> buffer{};
     std::set<core::LeaseId> closed;
     // Bounded, because holders can make events as fast as we read them.
@@ -164,15 +167,23 @@ bool Reaper::read_events() {
         }
         if (count < static_cast<ssize_t>(buffer.size())) break;
     }
-    bool ended = false;
-    for (const core::LeaseId id : closed) ended |= examine(id);
-    return ended;
+    for (const core::LeaseId id : closed) examine(id);
 }
 
 bool Reaper::catch_up() {
-    bool ended = read_events();
-    for (const auto& [id, suspicion] : std::map(suspects_)) ended |= probe(id);
-    return ended;
+    freed_ = false;
+    read_events();
+    for (const auto& [id, suspicion] : std::map(suspects_)) probe(id);
+    return freed_;
+}
+
+bool Reaper::evict() {
+    bool any = false;
+    while (const auto id = leases_.evict()) {
+        examine(*id);
+        any = true;
+    }
+    return any;
 }
 
 void Reaper::sweep() {
@@ -236,6 +247,7 @@ void Reaper::drop_names(const std::function<bool(const core::Lease&)>& matches) 
 void Reaper::end(core::LeaseId id) {
     forget(id);
     leases_.end(id);
+    freed_ = true;
 }
 
 void Reaper::forget(core::LeaseId id) {

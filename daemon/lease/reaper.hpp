@@ -30,8 +30,11 @@ public:
     // The same, but `done` may come later: a detached lease takes a worker to ask about.
     void examine(core::LeaseId id, std::function<void(bool ended)> done);
     void examine_all();
-    // Acts on every event so far. Returns whether that ended a lease.
+    // Acts on every event so far. Returns whether that ended a lease, or left an evictable one
+    // idle.
     bool catch_up();
+    // Ends the idle evictable slices that are in the way. Returns whether there were any.
+    bool evict();
     // A client has gone, and may have held a detached lease, which gets no events.
     void check_detached_soon();
     // Ends a lease whoever holds it. `done` runs once its pages are gone.
@@ -57,7 +60,7 @@ private:
     void end(core::LeaseId id);
     void forget(core::LeaseId id);
     void suspect(core::LeaseId id, Clock::duration delay);
-    bool read_events();
+    void read_events();
     void probe_suspects();
     void sweep();
     void check_detached();
@@ -75,6 +78,7 @@ private:
     Timer retry_;
     Timer sweep_;
     core::LeaseId swept_to_ = 0;
+    bool freed_ = false;  // since `catch_up` began
 
     std::set<core::LeaseId> detached_;
     std::vector<std::function<void()>> after_check_;

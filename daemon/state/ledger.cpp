@@ -33,7 +33,8 @@ LeaseRecord record_of(const core::Lease& lease) {
         record.naming.push_back({naming->name, naming->mode, naming->persistent,
                                  static_cast<uint64_t>(naming->ttl.count()), naming->linked,
                                  naming->published, nanoseconds(naming->published_at),
-                                 naming->metadata});
+                                 naming->metadata, naming->evictable,
+                                 nanoseconds(lease.idle_since.value_or(core::Time{}))});
     }
     record.pieces.reserve(lease.pieces.size());
     for (const core::Piece& piece : lease.pieces)
@@ -77,7 +78,10 @@ core::Lease lease_from(uint64_t id, const LeaseRecord& record, core::Accounts& a
                         naming.linked,
                         naming.published,
                         time_from(naming.published_at),
-                        naming.metadata};
+                        naming.metadata,
+                        naming.evictable};
+        if (naming.evictable && naming.published && naming.idle_since != 0)
+            lease.idle_since = time_from(naming.idle_since);
     }
     return lease;
 }

@@ -50,8 +50,10 @@ struct NamingRecord {
     bool published = false;
     int64_t published_at = 0;
     std::string metadata;
+    bool evictable = false;
+    int64_t idle_since = 0;  // 0: in use
     PINMEM_FIELDS(self.name, self.mode, self.persistent, self.ttl_ms, self.linked, self.published,
-                  self.published_at, self.metadata)
+                  self.published_at, self.metadata, self.evictable, self.idle_since)
 };
 
 struct LeaseRecord {

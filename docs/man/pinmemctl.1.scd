@@ -151,7 +151,7 @@ with ms, s, m, h or d; a plain number is seconds.
 	process and cgroup spare published persistent slices.
 
 	With *--spare-shared*, every named slice stays with whoever maps it. A
-	persistent one that _KIND_ covers loses its name.
+	persistent one that _KIND_ covers loses its name, unless it is evictable.
 
 *reload*
 	Reads the configuration again. A bad file changes nothing.
@@ -162,15 +162,18 @@ with ms, s, m, h or d; a plain number is seconds.
 	Reads _FILE_ into a persistent slice whose requested size is the file's, and
 	publishes it. It survives a restart of the service, but a reboot or a stop of
 	the service ends it. If the name already holds the same file, unchanged,
-	nothing is done, and its time to live is not renewed. Another *--mode* or
-	*--node*, or a *--ttl* where it had none, takes *--replace*. If the file
-	changes while it is read, nothing is published.
+	nothing is done, and its time to live is not renewed. Another *--mode*,
+	*--node* or *--evictable*, or a *--ttl* where it had none, takes *--replace*.
+	If the file changes while it is read, nothing is published.
 
 	*--name* _NAME_
 		The default is the file's name without its folder.
 
 	*--mode* _MODE_
 		Who may open it, in octal. The default is 600.
+
+	*--evictable*
+		Let it go when nobody maps it and its memory is needed.
 
 	*--ttl* _TIME_
 		Removes the name after this long.

@@ -40,6 +40,9 @@ tests:
       - {series: 'pinmem_pool_capacity_bytes{instance="ok",pool="p"}', values: 100x20}
       - {series: 'pinmem_pool_bytes{instance="ok",pool="p",state="leased"}', values: 90x20}
       - {series: 'pinmem_pool_bytes{instance="ok",pool="p",state="ready"}', values: 10x20}
+      - {series: 'pinmem_pool_capacity_bytes{instance="ok",pool="cache"}', values: 100x20}
+      - {series: 'pinmem_pool_bytes{instance="ok",pool="cache",state="leased"}', values: 100x20}
+      - {series: 'pinmem_pool_evictable_bytes{instance="ok",pool="cache"}', values: 60x20}
       - {series: 'pinmem_pool_bytes{instance="bad",pool="p",state="missing"}', values: 2097152x20}
       - {series: 'pinmem_pool_bytes{instance="ok",pool="p",state="missing"}', values: 0x17 9x2}
       - {series: 'pinmem_pool_fallback{instance="bad",pool="p"}', values: 1x20}

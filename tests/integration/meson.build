@@ -18,6 +18,7 @@ daemon_test = executable(
   'daemon_test',
   files(
     'charge_test.cpp',
+    'evictable_test.cpp',
     'fault_test.cpp',
     'hostile_test.cpp',
     'isolation_test.cpp',

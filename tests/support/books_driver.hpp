@@ -57,6 +57,7 @@ public:
     // Serves the queue, and starts what is then due.
     std::vector<core::Outcome> step(bool idle = false) {
         std::vector<core::Outcome> outcomes = books.serve(now);
+        while (evict()) std::ranges::move(books.serve(now), std::back_inserter(outcomes));
         for (const core::Outcome& outcome : outcomes) {
             if (!outcome.created) continue;
             for (const core::Piece& piece : books.leases().find(outcome.lease)->pieces) {
@@ -104,6 +105,7 @@ public:
     core::Books books{accounts, pools, [](int from, int to) { return 10 + std::abs(from - to); },
                       [this](const core::Lease& lease) { return !unmapped.contains(lease.id); }};
     std::set<core::LeaseId> unmapped;
+    std::vector<core::LeaseId> evicted;
     core::Time now{std::chrono::hours(1)};
     std::deque<Job> jobs;
     unsigned builds_at_once = 2;  // for each pool
@@ -111,6 +113,12 @@ public:
     core::ExtentId last_extent = 0;
 
 private:
+    bool evict() {
+        const size_t before = evicted.size();
+        while (const auto id = books.evict()) end(evicted.emplace_back(*id));
+        return evicted.size() > before;
+    }
+
     void give_back(core::PoolId pool, uint64_t bytes) {
         jobs.push_back({Job::Kind::kReturn, pool, bytes});
     }

@@ -11,8 +11,8 @@ test(
   'core',
   executable(
     'core_test',
-    files('books_test.cpp', 'fairness_test.cpp', 'ledger_test.cpp', 'model_test.cpp',
-          'protocol_test.cpp', 'ram_test.cpp'),
+    files('books_test.cpp', 'eviction_test.cpp', 'fairness_test.cpp', 'ledger_test.cpp',
+          'model_test.cpp', 'protocol_test.cpp', 'ram_test.cpp'),
     dependencies: [daemon_dep, support_dep],
   ),
   env: {'PINMEM_TEST_GOLDEN': meson.current_source_dir() / 'golden'},

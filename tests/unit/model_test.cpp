@@ -288,7 +288,7 @@ TEST_P(Model, BooksAgreeWithItAtEveryStep) {
     EXPECT_EQ(total(&core::Pool::capacity), total(&core::Pool::target));
     for (const auto& [pid, owner] : owners_) {
         EXPECT_EQ(owner->user()->used + owner->user()->charged + owner->user()->debt, 0U);
-        EXPECT_EQ(owner->user()->counts, (std::array<uint64_t, 5>{}));
+        EXPECT_EQ(owner->user()->counts, decltype(core::Account::counts){});
     }
 }
 

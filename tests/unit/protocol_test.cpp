@@ -80,18 +80,20 @@ TEST(GoldenWire, Replies) {
                  "01000000 41000000 0100000000000000 01000000 61 02000000 03000000 04000000"
                  "05000000 06000000 0700000000000000 0800000000000000 0900000000000000"
                  "0a00000000000000 01");
-    expect_bytes(Stats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, "0801 0000",
+    expect_bytes(Stats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}, "0801 0000",
                  "0100000000000000 0200000000000000 0300000000000000 0400000000000000"
                  "0500000000000000 0600000000000000 0700000000000000 0800000000000000"
-                 "0900000000000000 0a00000000000000 0b00000000000000 0c00000000000000");
+                 "0900000000000000 0a00000000000000 0b00000000000000 0c00000000000000"
+                 "0d00000000000000");
 }
 
 TEST(GoldenWire, Flags) {
-    const std::vector<uint32_t> bits = {1, 2, 4, 8, 16, 32};
-    EXPECT_EQ((std::vector{kStrict, kSpread, kPersist, kExclusive, kWaitPublished, kWritable}),
+    const std::vector<uint32_t> bits = {1, 2, 4, 8, 16, 32, 64};
+    EXPECT_EQ((std::vector{kStrict, kSpread, kPersist, kExclusive, kWaitPublished, kWritable,
+                           kEvictable}),
               bits);
     EXPECT_EQ((std::vector{kIsLocked, kWasRegistered, kIsWritable, kIsCreator, kIsPublished,
-                           kIsPersistent}),
+                           kIsPersistent, kIsEvictable}),
               bits);
 }
 

@@ -34,6 +34,7 @@ Json describe(const Name& name) {
                          {"age_msec", info.age_ms},
                          {"published", (info.flags & PINMEM_SLICE_PUBLISHED) != 0},
                          {"persistent", (info.flags & PINMEM_SLICE_PERSISTENT) != 0},
+                         {"evictable", (info.flags & PINMEM_SLICE_EVICTABLE) != 0},
                          {"ttl_left_msec", info.ttl_left_ms}});
 }
 

@@ -20,7 +20,8 @@ groups:
 
       - alert: PinmemPoolNearlyFull
         expr: >
-          sum without (state) (pinmem_pool_bytes{state="leased"})
+          (sum without (state) (pinmem_pool_bytes{state="leased"})
+           - (pinmem_pool_evictable_bytes or 0 * pinmem_pool_capacity_bytes))
           / (pinmem_pool_capacity_bytes > 0) > 0.9
         for: 15m
         labels: {severity: info}

@@ -161,9 +161,10 @@ typedef struct pinmem_stats {
     uint64_t process_limit;
     uint64_t user_bytes;
     uint64_t user_limit;
-    uint64_t headroom_bytes; /* what the caller's tightest quota still allows */
-    uint64_t page_size;      /* the smallest unit that sizes are rounded up to */
-    uint64_t uid;            /* the caller's as the daemon sees it, which a user namespace hides */
+    uint64_t headroom_bytes;  /* what the caller's tightest quota still allows */
+    uint64_t page_size;       /* the smallest unit that sizes are rounded up to */
+    uint64_t uid;             /* the caller's as the daemon sees it, which a user namespace hides */
+    uint64_t evictable_bytes; /* of leased_bytes: idle, and given up when they are needed */
 } pinmem_stats;
 
 /* The figures of a refusal; zero for other errors. Set struct_size before the call. */

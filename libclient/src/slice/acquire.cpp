@@ -15,20 +15,22 @@ struct FlagPair {
     uint32_t wire;
 };
 
-constexpr std::array<FlagPair, 4> kRequestFlags{{
+constexpr std::array<FlagPair, 5> kRequestFlags{{
     {PINMEM_STRICT, protocol::kStrict},
     {PINMEM_PERSIST, protocol::kPersist},
+    {PINMEM_EVICTABLE, protocol::kEvictable},
     {PINMEM_EXCLUSIVE, protocol::kExclusive},
     {PINMEM_WAIT_PUBLISHED, protocol::kWaitPublished},
 }};
 
-constexpr std::array<FlagPair, 6> kGrantFlags{{
+constexpr std::array<FlagPair, 7> kGrantFlags{{
     {PINMEM_SLICE_LOCKED, protocol::kIsLocked},
     {PINMEM_SLICE_STOCK_REGISTERED, protocol::kWasRegistered},
     {PINMEM_SLICE_WRITABLE, protocol::kIsWritable},
     {PINMEM_SLICE_CREATED, protocol::kIsCreator},
     {PINMEM_SLICE_PUBLISHED, protocol::kIsPublished},
     {PINMEM_SLICE_PERSISTENT, protocol::kIsPersistent},
+    {PINMEM_SLICE_EVICTABLE, protocol::kIsEvictable},
 }};
 
 int own_node() {

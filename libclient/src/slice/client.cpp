@@ -59,7 +59,8 @@ Result<pinmem_stats> get_stats(pinmem_client& client) {
                         .user_limit = stats->user_limit,
                         .headroom_bytes = stats->headroom,
                         .page_size = stats->page_size,
-                        .uid = stats->uid};
+                        .uid = stats->uid,
+                        .evictable_bytes = stats->evictable};
 }
 
 }  // namespace pinmem::client

@@ -75,6 +75,21 @@ case_named_slices_survive() {
     wait_for property_is ReadyBytes $((128 * M))
 }
 
+case_evictable_slices_keep_their_order() {
+    truncate -s 40M older newer
+    pinmemctl load newer --evictable
+    pinmemctl load older --evictable
+    client open newer
+    wait_for property_is EvictableBytes $((80 * M))
+    wait_for settled
+
+    crash_service
+    client acquire 80M
+    expect_failure ENOENT client open older
+    client open newer
+    expect_eq "$(property Evictions)" 1
+}
+
 case_the_watchdog_replaces_a_stuck_daemon() {
     local pid
     expect_eq "$(unit_property WatchdogUSec)" 30s
