@@ -2,7 +2,8 @@
  *
  * A retired arena gives out nothing more, and shrinks as its blocks go. That is how a Heap is
  * closed under live arrays, and how it survives fork: a child shares the parent's pages, so no
- * block that was live at a fork may be used again, and the child needs an arena of its own. */
+ * block that was live at a fork may be used again, and the child needs an arena of its own. The
+ * parent can go on with an arena that is kept from children. */
 #include "native.h"
 
 #include <stdatomic.h>
@@ -14,6 +15,7 @@ struct Arena {
     size_t references; /* its Heap, its blocks and the calls in progress */
     pid_t process;
     unsigned forks; /* fork_count when no child was known to see a block */
+    bool kept_from_children;
     bool retired;
 };
 
@@ -26,7 +28,10 @@ void count_fork(void) {
 Arena* arena_create(pinmem_client* client, const pinmem_heap_options* options) {
     Arena* arena = PyMem_Malloc(sizeof *arena);
     if (arena == NULL) return (Arena*)PyErr_NoMemory();
-    *arena = (Arena){.references = 1, .process = getpid(), .forks = fork_count};
+    *arena = (Arena){.references = 1,
+                     .process = getpid(),
+                     .forks = fork_count,
+                     .kept_from_children = (options->acquire->flags & PINMEM_DONTFORK) != 0};
     int code;
     WITHOUT_GIL(code = pinmem_heap_create(client, options, &arena->heap));
     if (!failed(code)) return arena;
@@ -50,8 +55,16 @@ static void free_block(pinmem_heap* heap, void* block, bool trim) {
     if (trim) pinmem_heap_trim(heap);
 }
 
+static bool has_forked(Arena* arena) {
+    const unsigned forks = fork_count;
+    if (arena->forks == forks) return false;
+    if (!arena->kept_from_children || arena->process != getpid()) return true;
+    arena->forks = forks;
+    return false;
+}
+
 void arena_free(Arena* arena, void* block) {
-    if (arena->forks != fork_count) arena->retired = true;
+    if (has_forked(arena)) arena->retired = true;
     const bool trim = arena->retired;
     CLEAN_UP_WITHOUT_GIL(free_block(arena->heap, block, trim));
     arena_drop(arena);
@@ -65,7 +78,7 @@ void arena_retire(Arena* arena) {
 bool arena_usable(Arena* arena) {
     if (arena->retired) return false;
     const unsigned forks = fork_count;
-    if (arena->forks == forks) return true;
+    if (!has_forked(arena)) return true;
     if (arena->references > 1 || arena->process != getpid()) return false;
     arena->forks = forks;
     return true;

@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 typedef struct {
     PyObject ob_base;
@@ -36,8 +37,17 @@ static Arena* needed_arena(Heap* self) {
     return needed_arena(self);
 }
 
+/* O_DIRECT wants a buffer aligned to the device's blocks, which are 512 bytes to a page. So a block
+ * is aligned to the largest of those sizes that fits into it. */
+static size_t alignment_for(size_t size) {
+    if (size < 512) return 1;
+    size_t alignment = (size_t)getpagesize();
+    while (alignment > size) alignment /= 2;
+    return alignment;
+}
+
 static int allocate_block(pinmem_heap* heap, size_t size, void** block) {
-    *block = pinmem_heap_alloc(heap, size);
+    *block = pinmem_heap_alloc_aligned(heap, size, alignment_for(size));
     return *block != NULL ? 0 : -errno;
 }
 
@@ -54,17 +64,17 @@ PyObject* heap_allocate(PyObject* heap, size_t size) {
 
 static PyObject* heap_new(PyTypeObject* type, PyObject* args, PyObject* Py_UNUSED(keywords)) {
     PyObject* client;
-    unsigned registration;
+    unsigned registration, flags = 0;
     unsigned long long initial_bytes, max_bytes, cache_bytes;
-    if (!PyArg_ParseTuple(args, "O!IKKK", client_type, &client, &registration, &initial_bytes,
-                          &max_bytes, &cache_bytes)) {
+    if (!PyArg_ParseTuple(args, "O!IKKK|I", client_type, &client, &registration, &initial_bytes,
+                          &max_bytes, &cache_bytes, &flags)) {
         return NULL;
     }
     Heap* self = (Heap*)PyType_GenericAlloc(type, 0);
     if (self == NULL) return NULL;
     self->client = (Client*)Py_NewRef(client);
-    self->acquire =
-        (pinmem_acquire_options){.struct_size = sizeof self->acquire, .registration = registration};
+    self->acquire = (pinmem_acquire_options){
+        .struct_size = sizeof self->acquire, .flags = flags, .registration = registration};
     self->options = (pinmem_heap_options){.struct_size = sizeof self->options,
                                           .alignment = 64, /* a cache line, and AVX-512 */
                                           .initial_bytes = initial_bytes,

@@ -1,6 +1,7 @@
 /* The module's table, and the way of errors and signals from the library into Python. */
 #include "native.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -65,8 +66,30 @@ static PyObject* version(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(args))
     return PyUnicode_FromString(pinmem_version());
 }
 
+typedef void (*TerminateHandler)(void);
+static TerminateHandler previous_handler;
+
+static void park_or_terminate(void) {
+    while (syscall(SYS_gettid) != getpid() && !Py_IsInitialized()) pause();
+    previous_handler();
+}
+
+/* Before 3.14, Python ends a thread that asks for the GIL during shutdown with pthread_exit. Inside
+ * PyTorch that unwinds into a destructor, and so to std::terminate. This makes such a thread sleep
+ * until the process is gone. The C++ runtime is looked up, as this module may have its own copy. */
+static PyObject* park_threads_at_exit(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(args)) {
+    void* runtime = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    TerminateHandler (*set_terminate)(TerminateHandler) = NULL;
+    if (runtime != NULL) *(void**)&set_terminate = dlsym(runtime, "_ZSt13set_terminatePFvvE");
+    if (set_terminate != NULL && previous_handler == NULL) {
+        previous_handler = set_terminate(park_or_terminate);
+    }
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"version", version, METH_NOARGS, NULL},
+    {"park_threads_at_exit", park_threads_at_exit, METH_NOARGS, NULL},
     {"call_again", call_again, METH_O, NULL},
     {"call_relaxed", call_relaxed, METH_O, NULL},
     {"make_numpy_handler", make_numpy_handler, METH_VARARGS, NULL},
@@ -124,7 +147,7 @@ static bool fill(PyObject* module) {
     error_factory = PyObject_GetAttrString(errors, "from_errno");
     Py_DECREF(errors);
     if (error_factory == NULL) return false;
-    if (pthread_atfork(count_fork, NULL, NULL) == 0) return true;
+    if (pthread_atfork(count_fork, NULL, block_kept_addresses) == 0) return true;
     PyErr_NoMemory();
     return false;
 }

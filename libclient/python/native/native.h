@@ -105,6 +105,7 @@ PyObject* heap_allocate(PyObject* heap, size_t size);
 /* capture.cpp */
 PyObject* call_again(PyObject* module, PyObject* function);
 PyObject* call_relaxed(PyObject* module, PyObject* function);
+void block_kept_addresses(void);
 
 /* numpy_allocator.c */
 PyObject* make_numpy_handler(PyObject* module, PyObject* args);

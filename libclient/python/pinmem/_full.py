@@ -55,7 +55,9 @@ def _check_hope(client: _native.Client, refusal: Error) -> None:
         raise recast(refusal, type(refusal), message) from None
 
 
-def wait(client: _native.Client, request: Request, refusal: Error, choice: WhenFull) -> _native.Memory:
+def wait(
+    client: _native.Client, request: Request, refusal: Error, choice: WhenFull
+) -> _native.Memory:
     """Repeats a refused request for as long as other processes could make room for it."""
     seconds = math.inf if isinstance(choice, str) else choice
     deadline = time.monotonic() + seconds
@@ -64,7 +66,7 @@ def wait(client: _native.Client, request: Request, refusal: Error, choice: WhenF
         if (left := deadline - time.monotonic()) <= 0:
             break
         if rounds == 1:
-            logging.getLogger("pinmem").warning("pinmem is waiting for memory: %s", refusal)
+            logging.getLogger("pinmem").warning("pinmem is waiting for memory: %s", str(refusal))
         for timeout_ms in (math.ceil(1000 * min(left, _ROUND_SECONDS)), 0):
             try:
                 return _native.call_again(lambda: request(timeout_ms))  # noqa: B023
@@ -72,7 +74,7 @@ def wait(client: _native.Client, request: Request, refusal: Error, choice: WhenF
                 if error.requested == 0:  # the daemon does not answer
                     raise
             except REFUSALS as error:
-                refusal = error
+                refusal = error.with_traceback(None)  # or a cycle would keep the callers' arrays
     timeout = recast(refusal, WaitTimeoutError, f"no room after {seconds:g} s: {refusal}")
     timeout.errno = errno.ETIMEDOUT
     raise timeout from None

@@ -35,6 +35,17 @@ _SHARED_CACHE_BYTES = 64 << 20
 # For the heaps of loops, which would otherwise acquire and register the same sizes each time.
 _LOOP_CACHE_BYTES = 1 << 30
 
+_all_heaps: WeakBag[_native.Heap] = WeakBag()
+
+
+def _close_heaps_in_child() -> None:
+    """Or it would keep the slices that they hold in reserve leased, for as long as it lives."""
+    for heap in _all_heaps.members():
+        heap.close()
+
+
+os.register_at_fork(after_in_child=_close_heaps_in_child)
+
 
 class Session:
     """Settings, and a connection that is made on first use."""
@@ -93,6 +104,7 @@ class Session:
     ) -> _native.Heap:
         flags = [flag] if (flag := self.fork_flag(inherit)) else []
         heap = _native.Heap(self.client, self.registration, initial, maximum, cache, *flags)
+        _all_heaps.add(heap)
         if self.registers:
             _registration.heaps.add(heap)
         return heap
@@ -124,7 +136,9 @@ class Session:
             _registration.waiting.add(memory)
         return memory
 
-    def obtain_or(self, when_full: WhenFull | None, request: _full.Request) -> _native.Memory | None:
+    def obtain_or(
+        self, when_full: WhenFull | None, request: _full.Request
+    ) -> _native.Memory | None:
         """Follows the choice for a full pool. None, which has been reported, is for pageable."""
         choice = self.choice(when_full)
         try:

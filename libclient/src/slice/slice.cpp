@@ -1,5 +1,7 @@
 #include "libclient/src/slice/slice.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -12,11 +14,16 @@ using SliceIndex = std::map<const std::byte*, pinmem_slice*>;
 
 std::mutex index_mutex;  // taken only inside the fork gate
 
-// Needs the mutex.
-SliceIndex& slice_index() {
+SliceIndex& raw_slice_index() {
     // Never destroyed, since slices may be released at exit, and made without allocating.
     alignas(SliceIndex) static std::array<std::byte, sizeof(SliceIndex)> storage;
     static SliceIndex& index = *new (storage.data()) SliceIndex;
+    return index;
+}
+
+// Needs the mutex.
+SliceIndex& slice_index() {
+    SliceIndex& index = raw_slice_index();
     static uint64_t seen = 0;
     if (std::exchange(seen, fork_generation()) != fork_generation()) {
         std::erase_if(index,
@@ -42,6 +49,16 @@ pinmem_slice* find_slice(const void* address) {
         const auto& [base, slice] = *std::prev(after);
         return std::less<>()(byte, base + slice->mapping.size()) ? slice : nullptr;
     });
+}
+
+void block_kept_addresses() {
+    for (const auto& [base, slice] : raw_slice_index()) {
+        const Mapping& mapping = slice->mapping;
+        if (!mapping.kept_from_children()) continue;
+        std::ignore =
+            ::mmap(mapping.data(), mapping.size(), PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    }
 }
 
 Result<SliceHandle> hand_over(SliceHandle slice, uint32_t registration, uint32_t flags) {

@@ -64,6 +64,10 @@ Status release(SliceHandle slice);
 // caller must know that nobody releases that slice meanwhile.
 pinmem_slice* find_slice(const void* address);
 
+// For a fork handler in the child: makes the addresses of the slices that were kept from it
+// inaccessible for good, where they would otherwise be free for other mappings.
+void block_kept_addresses();
+
 // The rest is for this folder.
 
 // Asks for a grant, and has `assembly` map it. On failure no new lease is left.
