@@ -6,6 +6,6 @@ goes, an event is recorded, and its memory is not used again before that event i
 
 from .._fences import Event
 from ._prefetch import Prefetcher, prefetch
-from ._tensors import empty, pin
+from ._tensors import empty, empty_like, pin, zeros
 
-__all__ = ["Event", "Prefetcher", "empty", "pin", "prefetch"]
+__all__ = ["Event", "Prefetcher", "empty", "empty_like", "pin", "prefetch", "zeros"]

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -51,11 +52,14 @@ def tensor_on(
 class Loan:
     """Memory that is handed over together, and how to fence each piece when its tensors go."""
 
-    def __init__(self, fence: Fence | None, owner: object = None) -> None:
-        """`owner` is the key for _fences.wait_for_room()."""
+    def __init__(
+        self, fence: Fence | None, owner: object = None, on_return: Callable[[], None] | None = None
+    ) -> None:
+        """`owner` is the key for _fences.wait_for_room(). `on_return` runs in finalizers."""
         check_fence(fence)
         self._fence = fence
         self._owner = owner
+        self._on_return = on_return
         self._process = os.getpid()
         self._streams: list[Any] = []
         self._handed_over = False
@@ -67,6 +71,10 @@ class Loan:
             view = (ctypes.c_ubyte * memory.size).from_address(memory.ptr)
         weakref.finalize(view, self._let_go, memory).atexit = False
         return view
+
+    def storage_in(self, memory: _native.Memory | mmap.mmap, size: int) -> torch.UntypedStorage:
+        """Pageable memory needs no fence, since a copy from it is over when the call returns."""
+        return storage_on(memory if isinstance(memory, mmap.mmap) else self.lend(memory), 0, size)
 
     def hand_over(self) -> None:
         """On the thread that gets the tensors. Until then nothing can be copying from them."""
@@ -80,6 +88,8 @@ class Loan:
     def _let_go(self, memory: _native.Memory) -> None:
         if self._handed_over and self._process == os.getpid():
             _fences.hold(memory, self._record, owner=self._owner)
+            if self._on_return is not None:
+                self._on_return()
 
 
 class Views:

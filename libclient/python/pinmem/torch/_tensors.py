@@ -1,107 +1,111 @@
-"""Makes tensors whose memory is fenced when they go."""
+"""Makes tensors in pinned memory, and pinned copies of whatever holds tensors."""
 
-import math
-import os
-import weakref
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Sequence
+from typing import TypeVar, cast
 
 import torch
 
-from .. import _checks, _fences, _native, _registration, _session
+from .. import _checks, _fences, _session
 from .._checks import Shape
-from . import _cuda
-from ._structure import map_tensors
+from .._full import WhenFull
+from ._memory import Fence, Loan, check_dtype, tensor_on
+from ._relocation import relocate
+from ._views import is_dense
 
-Fence: TypeAlias = Callable[[], _fences.Event]
 _T = TypeVar("_T")
 
 
-def check_fence(fence: Fence | None) -> None:
-    if not (fence is None or callable(fence)):
-        raise TypeError(f"fence must be a function, such as stream.record_event, not {fence!r}")
+class _Call(Loan):
+    """The memory of one call of this module's functions."""
 
+    def __init__(self, fence: Fence | None, when_full: WhenFull | None, inherit: bool | None):
+        super().__init__(fence)
+        self._session = _session.current()
+        self._when_full = self._session.choice(when_full)
+        self._inherit = inherit
+        _fences.collect()
 
-class Batch:
-    """Tensors that are allocated together, and how to fence each when it goes."""
+    def storage(self, size: int) -> torch.UntypedStorage:
+        memory = self._session.provide(size, None, self._when_full, self._inherit)
+        return self.storage_in(memory, size)
 
-    def __init__(self, fence: Fence | None, heap: _native.Heap | None = None) -> None:
-        self._fence = fence
-        self._heap = heap
-        self._process = os.getpid()
-        self._streams: list[Any] = []
-        self._handed_over = False
-        self.size = 0
-
-    def hand_over(self) -> None:
-        """On the thread that gets the tensors. Until then nothing can be copying from them."""
-        self._streams = _cuda.current_streams()
-        self._handed_over = True
-
-    def _record(self) -> list[_fences.Event]:
-        return _cuda.record_events(self._streams) if self._fence is None else [self._fence()]
-
-    def _let_go(self, memory: _native.Memory) -> None:
-        if self._handed_over and self._process == os.getpid():
-            _fences.hold(memory, self._record, owner=self._heap)
-
-    def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        tensor = torch.empty(0, dtype=dtype, device="cpu")
-        size = _checks.byte_count(shape, tensor.element_size())
+    def tensor(
+        self, shape: Shape, dtype: torch.dtype | None, strides: Sequence[int] | None = None
+    ) -> torch.Tensor:
+        check_dtype(dtype)
+        lengths, dtype = _checks.dimensions(shape), dtype or torch.get_default_dtype()
+        size = _checks.byte_count(lengths, torch.empty(0, dtype=dtype, device="cpu").element_size())
         if size == 0:
-            return torch.empty(shape, dtype=dtype, device="cpu")
-        memory = _session.current().allocate(size, self._heap)
-        self.size += size
-        # The storage refers to this view alone, so the view goes with the last tensor on it.
-        view = memoryview(memory)
-        weakref.finalize(view, self._let_go, memory).atexit = False
-        # Given a quantized dtype, frombuffer makes a tensor that crashes PyTorch when it is used.
-        storage = torch.frombuffer(view, dtype=torch.uint8).untyped_storage()
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        return tensor.set_(storage, 0, shape, strides)
-
-    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        plain = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-        if tensor.device.type != "cpu" or not plain:
-            return tensor
-        pinned = self.empty(tuple(tensor.shape), tensor.dtype)
-        if not tensor.is_contiguous():
-            # A dense layout such as channels_last was chosen for speed, and is kept.
-            by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-            if tensor.permute(by_stride).is_contiguous():
-                pinned = pinned.as_strided(tensor.shape, tensor.stride()).detach()
-        return pinned.copy_(tensor)
-
-    def pin(self, data: Any) -> Any:
-        """The same structure around pinned copies. `data` itself is left as it was."""
-        return map_tensors(self.copy, data)
-
-
-def _deliver(make: Callable[[Batch], _T], fence: Fence | None) -> _T:
-    check_fence(fence)
-    _fences.collect()
-    batch = Batch(fence)
-    made = make(batch)
-    batch.hand_over()
-    _registration.keep_up()
-    return made
+            made = torch.empty(lengths, dtype=dtype, device="cpu")
+        else:
+            made = tensor_on(self.storage(size), dtype, lengths, strides)
+        self.hand_over()
+        return made
 
 
 def empty(
-    shape: Shape, dtype: torch.dtype | None = None, *, fence: Fence | None = None
+    shape: Shape,
+    dtype: torch.dtype | None = None,
+    *,
+    fence: Fence | None = None,
+    when_full: WhenFull | None = None,
+    inherit: bool | None = None,
 ) -> torch.Tensor:
-    """Like torch.empty(shape, dtype=dtype), in pinned memory. For `fence`, see prefetch()."""
-    if not isinstance(dtype, torch.dtype | None):
-        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r} (a shape is one tuple)")
-    lengths = _checks.dimensions(shape)
-    return _deliver(lambda batch: batch.empty(lengths, dtype or torch.get_default_dtype()), fence)
+    """Like torch.empty(shape, dtype=dtype), in pinned memory.
+
+    For `fence`, see prefetch(). `when_full` and `inherit` override pinmem.configure()'s.
+    """
+    return _Call(fence, when_full, inherit).tensor(shape, dtype)
 
 
-def pin(data: _T, *, fence: Fence | None = None) -> _T:
+def zeros(
+    shape: Shape,
+    dtype: torch.dtype | None = None,
+    *,
+    fence: Fence | None = None,
+    when_full: WhenFull | None = None,
+    inherit: bool | None = None,
+) -> torch.Tensor:
+    """Like torch.zeros(shape, dtype=dtype), in pinned memory."""
+    made = _Call(fence, when_full, inherit).tensor(shape, dtype)
+    storage = made.untyped_storage()
+    # A slice of its own comes zeroed. Bytes, since not every dtype can be filled.
+    if storage.nbytes() < _session.OWN_SLICE_BYTES:
+        tensor_on(storage, torch.uint8, (storage.nbytes(),)).zero_()
+    return made
+
+
+def empty_like(
+    tensor: torch.Tensor,
+    dtype: torch.dtype | None = None,
+    *,
+    fence: Fence | None = None,
+    when_full: WhenFull | None = None,
+    inherit: bool | None = None,
+) -> torch.Tensor:
+    """A plain pinned tensor with the shape, dtype and dense layout of `tensor`, on any device."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"empty_like takes a tensor, not a {type(tensor).__name__}")
+    if tensor.is_nested:
+        raise TypeError("a nested tensor has no one shape (use pin, or take its values())")
+    strides = tensor.stride() if tensor.layout == torch.strided and is_dense(tensor) else None
+    return _Call(fence, when_full, inherit).tensor(tensor.shape, dtype or tensor.dtype, strides)
+
+
+def pin(
+    data: _T,
+    *,
+    fence: Fence | None = None,
+    when_full: WhenFull | None = None,
+    inherit: bool | None = None,
+) -> _T:
     """A pinned copy of a tensor, or of each tensor in mappings, sequences and dataclasses.
 
-    So too for the attributes of an object that has a pin_memory() method, which is not called.
-    Dicts, lists and dataclasses are copied. Anything else stays as it is, as do sparse and
-    quantized tensors and those on a device.
+    So too in an object that has a pin_memory() method. Subclasses keep their type and attributes,
+    and views of one storage stay views. A module is pinned in place. Tensors on a device stay
+    there, and anything else that stays unpinned gives one UnpinnedWarning.
     """
-    return cast(_T, _deliver(lambda batch: batch.pin(data), fence))
+    call = _Call(fence, when_full, inherit)
+    made = relocate(data, call.storage, is_batch=False)
+    call.hand_over()
+    return cast(_T, made)
