@@ -10,14 +10,13 @@
 #include <bitset>
 #include <thread>
 
+#include "common/page_sizes.hpp"
 #include "common/signals.hpp"
 #include "libclient/src/slice/mapping.hpp"
 
 namespace pinmem::preload {
 namespace {
 
-// Small enough to share out evenly, and to let the program's own mmap calls in between.
-constexpr size_t kChunk = 8 * kMiB;
 // Memory bandwidth gives out before this many.
 constexpr size_t kMostThreads = 32;
 constexpr size_t kSamples = 32;
@@ -62,11 +61,12 @@ void populate_if_untouched(const Region& region) {
     // All of it and not just the aligned part, which would split the mapping and so break mremap.
     ::madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 
+    const size_t hugepage = transparent_hugepage_size();
     std::atomic<uintptr_t> cursor = round_down(begin, kChunk);
     const auto work = [&] {
         for (uintptr_t at = 0; (at = cursor.fetch_add(kChunk)) < end;) {
-            const uintptr_t from = std::max(at, begin);
-            const size_t bytes = std::min(at + kChunk, end) - from;
+            const auto [from, bytes] = part_to_populate(at, begin, end, hugepage);
+            if (bytes == 0) continue;
             if (::madvise(reinterpret_cast<void*>(from), bytes, MADV_POPULATE_WRITE) < 0) return;
         }
     };
