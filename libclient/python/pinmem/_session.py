@@ -159,11 +159,12 @@ class Session:
         timeout_ms: int = 0,
     ) -> _native.Memory:
         """Unnamed pinned memory. `inherit` has to be what `heap` was made with."""
-        if timeout_ms > 0 or (heap is None and size >= OWN_SLICE_BYTES):
+        is_large = heap is None and size >= OWN_SLICE_BYTES
+        if is_large or timeout_ms > 0:
             flags = self.fork_flag(inherit)
             options = (None, flags, timeout_ms, self.registration, _native.PLACE_LOCAL, 0, 0, 0, 0)
             memory = self.obtain(lambda: self.client.acquire(max(size, 1), *options))
-            if timeout_ms == 0 or 2 * size >= memory.info()["size"]:
+            if is_large or 2 * size >= memory.info()["size"]:
                 return memory
             del memory  # A heap cannot queue, but makes better use of the room that has come.
         source = heap or self._shared_heap(inherit)
