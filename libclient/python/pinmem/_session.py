@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from . import _checks, _fences, _full, _native, _registration
 from ._errors import NoSpaceError, OutOfMemoryError, QuotaError
@@ -47,6 +47,11 @@ def _close_heaps_in_child() -> None:
 os.register_at_fork(after_in_child=_close_heaps_in_child)
 
 
+class Cache(Protocol):
+    def trim(self) -> None:
+        """Gives back what it keeps for reuse."""
+
+
 class Session:
     """Settings, and a connection that is made on first use."""
 
@@ -65,7 +70,7 @@ class Session:
         self.inherit = inherit
         self._client: _native.Client | None = None
         self._heaps: dict[int, _native.Heap] = {}
-        self._caches: WeakBag[_native.Heap] = WeakBag()
+        self._caches: WeakBag[Cache] = WeakBag()
 
     @property
     def socket(self) -> str:
@@ -117,10 +122,13 @@ class Session:
         self._caches.add(heap)
         return heap
 
+    def add_cache(self, cache: Cache) -> None:
+        self._caches.add(cache)
+
     def trim(self) -> None:
         _fences.wait()
-        for heap in self._caches.members():
-            heap.trim()
+        for cache in self._caches.members():
+            cache.trim()
 
     def insist(self, request: Callable[[], _T]) -> _T:
         """Makes a request, and once more if memory that this process could spare was in the way."""

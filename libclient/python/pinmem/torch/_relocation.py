@@ -1,6 +1,6 @@
 """Rebuilds the tensors of a batch or a model around new storages, wherever those come from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,11 +61,11 @@ def _has_parts_or_weights(data: Any) -> bool:
 
 
 class _Relocation(Walk):
-    def __init__(self, allocate: Allocate, spans: dict[int, Span]) -> None:
+    def __init__(self, allocate: Allocate, spans: dict[int, Span], addresses: set[int]) -> None:
         super().__init__()
         self._allocate = allocate
         self._spans = spans
-        self._addresses: set[int] = set()
+        self._addresses = addresses
 
     def _storage(self, size: int) -> torch.UntypedStorage:
         storage = self._allocate(size)
@@ -248,16 +248,19 @@ class _Relocation(Walk):
                 )
 
 
-def relocate(data: Any, allocate: Allocate, *, is_batch: bool) -> Any:
+def relocate(
+    data: Any, allocate: Allocate, *, is_batch: bool, in_place: Iterable[torch.UntypedStorage] = ()
+) -> Any:
     """The same structure, with each host tensor copied to a storage from `allocate`.
 
     `data` is left as it was, except that modules are changed in place. What stays where it was is
     reported. A batch is about to be copied to a device: so its views with gaps are made contiguous,
-    and a module that it refers to is left alone.
+    and a module that it refers to is left alone. So are tensors on the storages `in_place`.
     """
+    addresses = {storage.data_ptr() for storage in in_place} - {0}
     tensors = list(find_tensors([data], has_parts if is_batch else _has_parts_or_weights))
     with _as_plain_tensors():
-        walk = _Relocation(allocate, shared_spans(tensors, dense_only=is_batch))
+        walk = _Relocation(allocate, shared_spans(tensors, dense_only=is_batch), addresses)
     made = walk.visit(data)
     modules = [] if is_batch else [m for m in walk.passed if isinstance(m, torch.nn.Module)]
     if modules:
