@@ -87,6 +87,7 @@ void add_pools(Exposition& out, const Json& pools) {
     }
     for (const Figure& figure : std::initializer_list<Figure>{
              {"pool_capacity_bytes", "capacity_bytes", "The pool's size."},
+             {"pool_evictable_bytes", "evictable_bytes", "Leased bytes in idle evictable slices."},
              {"pool_registered_bytes", "registered_bytes", "Stock registered with CUDA."}}) {
         out.family(figure.name, figure.help);
         for (const Json& pool : pools) out.sample(labels(pool), number(pool, figure.key));
@@ -215,6 +216,7 @@ void add_daemon(Exposition& out, const Json& summary) {
              {"remote_grants_total", "remote_grants", "Grants not wholly on the preferred node."},
              {"fallback_grants_total", "fallback_grants", "Grants that were not of hugetlb pages."},
              {"revocations_total", "revocations", "Slices that root took away."},
+             {"evictions_total", "evictions", "Idle evictable slices that made way."},
              {"zeroed_bytes_total", "zeroed_bytes", "Bytes zeroed for stock."}}) {
         out.single(figure.name, figure.help, number(summary, figure.key));
     }

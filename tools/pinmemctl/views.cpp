@@ -186,22 +186,28 @@ std::string slices_view(const Json& slices) {
 std::string activity_view(const Json& summary) {
     const uint64_t charged = number(summary, "charged_bytes");
     const uint64_t paced = number(summary, "paced_requests");
+    const uint64_t idle = number(summary, "evictable_bytes");
+    const uint64_t evictions = number(summary, "evictions");
     return concat(
         "Now: ", counted(number(summary, "connections"), "connection"), ", ",
         counted(number(summary, "slices"), "slice"), ", ", number(summary, "waiting_requests"),
         " waiting",
         charged == 0 ? "" : concat(", ", format_size(charged), " pinned elsewhere and charged"),
+        idle == 0 ? "" : concat(", ", format_size(idle), " idle and evictable"),
         "\nSince the start: ", counted(number(summary, "grants"), "grant"), "; refused ",
         number(summary, "quota_refusals"), " by quota, ", number(summary, "space_refusals"),
         " for space, ", number(summary, "timeouts"), " on timeout",
-        paced == 0 ? "" : concat("; ", paced, " paced"), "\n");
+        paced == 0 ? "" : concat("; ", paced, " paced"),
+        evictions == 0 ? "" : concat("; ", evictions, " evicted"), "\n");
 }
 
 std::string name_state(const Json& slice) {
     if (!flag(slice, "published")) return "unpublished";
     if (!flag(slice, "persistent")) return "published";
     const uint64_t left = number(slice, "ttl_left_msec");
-    return left == 0 ? "persistent" : "ends in " + short_time(left);
+    const bool evictable = flag(slice, "evictable");
+    if (left == 0) return evictable ? "evictable" : "persistent";
+    return concat(evictable ? "evictable, " : "", "ends in ", short_time(left));
 }
 
 std::string account_name(const Json& account) {

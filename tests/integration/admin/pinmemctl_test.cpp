@@ -160,6 +160,19 @@ TEST(Metrics, CountWaitsAndTheOtherRefusals) {
     }
 }
 
+TEST(Metrics, CountIdleEvictableBytesAndEvictions) {
+    const Node node;
+    const Client client(node.daemon);
+    for (const char* name : {"first", "second"}) {
+        must(client.acquire(20 * kMiB, {.flags = PINMEM_EVICTABLE, .name = name}).publish());
+    }
+    const std::string text = node.ok({"metrics"});
+    EXPECT_CONTAINS(text, "\npinmem_evictions_total 1\n");
+    EXPECT_CONTAINS(text, R"(pinmem_pool_evictable_bytes{pool="2M-node0",node="0"} 20971520)");
+    EXPECT_CONTAINS(node.ok({"status"}), "20 MiB idle and evictable");
+    EXPECT_CONTAINS(node.ok({"list", "names"}), " evictable");
+}
+
 TEST(Metrics, PassPromtoolWithOddLabels) {
     SKIP_UNLESS(has_program("promtool"), "needs promtool");
     const Node node(small_pool() + "[quota.cgroup]\n'/a\"b\\x2d{c}é' = '2M'\n");
