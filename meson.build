@@ -21,9 +21,11 @@ if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
 endif
 
-# Linux 5.14 has these, but glibc names them only from 2.35 on.
 if not cxx.has_header_symbol('sys/mman.h', 'MADV_POPULATE_READ')
-  add_project_arguments('-DMADV_POPULATE_READ=22', '-DMADV_POPULATE_WRITE=23', language: ['c', 'cpp'])
+  add_project_arguments(
+    '-include' + meson.current_source_dir() / 'common/old_glibc.h',
+    language: ['c', 'cpp'],
+  )
 endif
 
 # A program that embeds pinmem wants the library alone.
