@@ -92,6 +92,14 @@ opens it if it exists. With *PINMEM_PERSIST* it outlives them. With
 *pinmem_list*(), *pinmem_remove*(), *pinmem_remove_matching*()
 	List and remove names. Holders keep a removed slice.
 
+## Files
+
+*pinmem_read_files*()
+	Reads ranges of files into slices, on several threads: from the page cache
+	where it has them, and otherwise with O_DIRECT. Nothing need be aligned. A
+	_progress_ callback can end it. It fails with *ENODATA* if a file ends early,
+	and with *EFAULT* if the slice is revoked.
+
 ## Charges
 
 *pinmem_charge*(), *pinmem_uncharge*()

@@ -13,7 +13,7 @@
 #include "common/fd.hpp"
 #include "common/size.hpp"
 #include "tools/pinmemctl/library.hpp"
-#include "tools/pinmemctl/read_into.hpp"
+#include "tools/pinmemctl/table.hpp"
 
 namespace pinmem::ctl {
 namespace {
@@ -150,10 +150,33 @@ Result<bool> make_way(const Client& client, const Source& source,
     return false;
 }
 
+int draw_progress(void* start, uint64_t done, uint64_t total) {
+    const std::chrono::duration<double> spent =
+        Clock::now() - *static_cast<const Clock::time_point*>(start);
+    const double rate = static_cast<double>(done) / std::max(spent.count(), 1e-6);
+    const std::string line = fmt::format(
+        "\r{} {:3}%  {} of {}  {}/s\033[K", bar({{done, '#'}}, total, 30), done * 100 / total,
+        short_size(done), short_size(total), short_size(static_cast<uint64_t>(rate)));
+    std::fputs(line.c_str(), stderr);
+    return 0;
+}
+
+Status read_with_progress(const Slice& slice, const Source& source) {
+    const bool visible = source.size > 0 && ::isatty(STDERR_FILENO) != 0;
+    Clock::time_point start = Clock::now();
+    const pinmem_file_range whole{
+        .fd = source.file.get(), .size = source.size, .data = pinmem_slice_data(slice.get())};
+    const pinmem_read_options options{.struct_size = sizeof(options),
+                                      .progress = visible ? draw_progress : nullptr,
+                                      .user = &start};
+    const int code = pinmem_read_files(&whole, 1, &options);
+    if (visible) std::fputs("\r\033[K", stderr);
+    return code < 0 ? library_error(code) : Status();
+}
+
 Status fill(const Slice& slice, const Source& source) {
     const int file = source.file.get();
-    Status read = read_into(file, {static_cast<char*>(pinmem_slice_data(slice.get())), source.size},
-                            source.path);
+    Status read = read_with_progress(slice, source);
     if (!read && read.error().code != ENODATA) return read;
     struct stat status {};
     char extra = 0;

@@ -14,7 +14,6 @@ pinmemctl_sources = files(
   'manager.cpp',
   'mappers.cpp',
   'metrics.cpp',
-  'read_into.cpp',
   'rm.cpp',
   'run.cpp',
   'status.cpp',

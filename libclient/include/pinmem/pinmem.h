@@ -4,6 +4,7 @@
 
 #include <pinmem/charge.h>
 #include <pinmem/fence.h>
+#include <pinmem/file.h>
 #include <pinmem/heap.h>
 #include <pinmem/named.h>
 #include <pinmem/ring.h>

@@ -11,6 +11,7 @@
 
 #include <pinmem/charge.hpp>
 #include <pinmem/fence.hpp>
+#include <pinmem/file.hpp>
 #include <pinmem/heap.hpp>
 #include <pinmem/ring.hpp>
 #include <pinmem/slice.hpp>

@@ -6,6 +6,7 @@ client_test = executable(
     'connection_test.cpp',
     'driver_rules_test.cpp',
     'examples_test.cpp',
+    'file_test.cpp',
     'host_process_test.cpp',
     'registration_test.cpp',
     'stock_test.cpp',
