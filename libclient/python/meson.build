@@ -12,6 +12,7 @@ python.extension_module(
     'native/arena.c',
     'native/capture.cpp',
     'native/client.c',
+    'native/file.c',
     'native/heap.c',
     'native/memory.c',
     'native/module.c',

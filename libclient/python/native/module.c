@@ -92,6 +92,7 @@ static PyMethodDef functions[] = {
     {"park_threads_at_exit", park_threads_at_exit, METH_NOARGS, NULL},
     {"call_again", call_again, METH_O, NULL},
     {"call_relaxed", call_relaxed, METH_O, NULL},
+    {"read_files", read_files, METH_VARARGS, NULL},
     {"make_numpy_handler", make_numpy_handler, METH_VARARGS, NULL},
     {"set_numpy_handler", set_numpy_handler, METH_O, NULL},
     {NULL},

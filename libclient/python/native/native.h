@@ -99,6 +99,9 @@ int arena_register(const Arena* arena, bool require);
 PyObject* memory_from_slice(pinmem_slice* slice);
 PyObject* memory_from_block(Arena* arena, void* block, Py_ssize_t size);
 
+/* file.c */
+PyObject* read_files(PyObject* module, PyObject* args);
+
 /* heap.c */
 PyObject* heap_allocate(PyObject* heap, size_t size);
 

@@ -5,7 +5,17 @@ goes, an event is recorded, and its memory is not used again before that event i
 """
 
 from .._fences import Event
+from ._models import load_safetensors
 from ._prefetch import Prefetcher, prefetch
 from ._tensors import empty, empty_like, pin, zeros
 
-__all__ = ["Event", "Prefetcher", "empty", "empty_like", "pin", "prefetch", "zeros"]
+__all__ = [
+    "Event",
+    "Prefetcher",
+    "empty",
+    "empty_like",
+    "load_safetensors",
+    "pin",
+    "prefetch",
+    "zeros",
+]
