@@ -53,6 +53,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"preload", "the preload library, on the test driver", preload_pool(), run_preload},
         {"heap", "the heap, workspaces and the ring", outside_pool(setup), run_heap},
         {"python", "reopening a named array", outside_pool(setup), run_python},
+        {"models", "loading a safetensors file", models_pool(setup), run_models},
     };
 }
 

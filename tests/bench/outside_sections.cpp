@@ -69,6 +69,17 @@ void run_python(const Run& run) {
                {PINMEM_SOURCE_ROOT "/scripts/python", PINMEM_SOURCE_ROOT "/tests/bench/reopen.py"});
 }
 
+uint64_t models_pool(const Setup& setup) {
+    return setup.pick(4 * kGiB, kGiB) + 64 * kMiB;
+}
+
+void run_models(const Run& run) {
+    const Service service({.bytes = models_pool(run.setup)});
+    const std::vector<std::string> command = {PINMEM_SOURCE_ROOT "/scripts/python",
+                                              PINMEM_SOURCE_ROOT "/tests/bench/models.py"};
+    run_program(run, with_mode(run, command), service.daemon.client_env());
+}
+
 void run_gpu(const Run& run) {
     run_program(run, {built("tests/gpu/check", "it is not built"), "--bench", "race-*", "--largest",
                       run.setup.pick<const char*>("32G", "64M")});

@@ -105,6 +105,17 @@ FIGURES = (
     ("pinmem.cached of 2048 MiB", "reopening a 2 GiB array with `pinmem.cached`", " ms"),
     ("numpy.load of 2048 MiB", "`numpy.load` of the same", " ms"),
 )
+MODEL_WAYS = (
+    "pinmem",
+    "pinmem, a later process",
+    "pinmem, converting",
+    "safetensors, copied",
+    "safetensors with pread",
+    "fastsafetensors",
+    "Run:ai Model Streamer",
+    "safetensors, only mapped",
+    "fio",
+)
 # Any run replaces the results file, so one of a few sections must not pass for a full one.
 ESSENTIAL = ("pinmem", "pinmem-small-pool", "pinmem-churn", "mlock", "hugetlb")
 
@@ -193,6 +204,26 @@ def footprint_table(results: Entry) -> str:
     return table("Bytes held for each live byte | Heap | mimalloc", "lrr", rows)
 
 
+def model_table(results: Entry) -> str:
+    found = {entry["name"]: entry["value"] for entry in results["targets"] + results["figures"]}
+    if "model size" not in found:
+        raise ValueError("this run has no times for loading a model; publish a full run")
+
+    def cell(way: str, source: str) -> str:
+        time_ms = found.get(f"model from {source}: {way}")
+        return "" if time_ms is None else duration(1e3 * time_ms)
+
+    rows = ([way, cell(way, "the page cache"), cell(way, "the disk")] for way in MODEL_WAYS)
+    heading = f"{size(int(found['model size']) * MIB)} | From the page cache | From the disk"
+    beside = [
+        f"{found[f'model: MiB beside the slice{how}']:.0f} MiB" for how in ("", ", converting")
+    ]
+    return (
+        f"{table(heading, 'lrr', rows)}\n\n"
+        f"Beside the slice, a first load took at most {beside[0]}, and {beside[1]} when converting."
+    )
+
+
 def draw_chart(results: Entry) -> str:
     def dot(timing: Entry) -> chart.Dot:
         median, pinned = timing["resident_us"]["median"], timing["pinned_us"]
@@ -216,6 +247,7 @@ BLOCKS: dict[str, Callable[[Entry], str]] = {
     "race": race_table,
     "figures": figure_table,
     "footprint": footprint_table,
+    "models": model_table,
 }
 
 

@@ -80,6 +80,8 @@ void run_heap(const Run& run);
 uint64_t preload_pool();
 void run_preload(const Run& run);
 void run_python(const Run& run);
+uint64_t models_pool(const Setup& setup);
+void run_models(const Run& run);
 void run_gpu(const Run& run);
 
 }  // namespace pinmem::bench

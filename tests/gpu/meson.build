@@ -5,6 +5,7 @@ gpu_kit = executable(
     'kit/checks.cpp',
     'kit/device.cpp',
     'kit/main.cpp',
+    'kit/model.cpp',
     'kit/preload.cpp',
     'kit/races.cpp',
     'kit/report.cpp',

@@ -1,14 +1,18 @@
-"""The kit's checks of the Python package: `check.py numpy|torch|cupy`, beside that package.
+"""The kit's checks of the Python package: `check.py numpy|torch|cupy|model BYTES`, beside it.
 
 The last line of output is a note for the report. The exit status is 77 if a check cannot run.
 """
 
 import importlib
+import json
 import os
 import sys
+import tempfile
+import time
 from typing import Any, NoReturn
 
 COUNT = 1 << 20  # elements in a batch
+TENSORS = 256  # in a model
 
 
 def skip(reason: str) -> NoReturn:
@@ -83,6 +87,53 @@ def check_torch() -> str:
     return f"PyTorch {torch.__version__}"
 
 
+def time_model(size: int) -> str:
+    """The milliseconds from a cached file until all its tensors are on the device, as JSON."""
+    torch, plain = need("torch"), need("safetensors.torch")
+    pinmem, pinned = load_pinmem(), importlib.import_module("pinmem.torch")
+    start_torch()
+    each = min(size, torch.cuda.get_device_properties(0).total_memory // 2) // TENSORS
+    noise = torch.randint(256, (each + TENSORS,), dtype=torch.uint8)
+    ways = {
+        "safetensors": plain.load_file,
+        "pinmem, first load": pinned.load_safetensors,
+        "pinmem, later load": pinned.load_safetensors,
+    }
+    times: dict[str, float] = {}
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        path = os.path.join(folder, "model.safetensors")
+        plain.save_file({str(n): noise[n : n + each].clone() for n in range(TENSORS)}, path)
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+        # Outside the times: the device's memory, and what a first copy sets up.
+        on_device = {str(n): noise[:each].cuda() for n in range(TENSORS)}
+        for way, load in ways.items():
+            for tensor in on_device.values():
+                tensor.copy_(noise[TENSORS:])
+            start = time.perf_counter()
+            tensors = load(path)
+            for name, tensor in tensors.items():
+                on_device[name].copy_(tensor, non_blocking=True)
+            torch.cuda.synchronize()
+            times[f"a model to the device: {way}"] = (time.perf_counter() - start) * 1e3
+            expect(way == "safetensors" or tensor.is_pinned(), f"{way}: it is not registered")
+            for n in range(TENSORS):
+                expect(on_device[str(n)].cpu().equal(noise[n : n + each]), f"{way}: {n} differs")
+            # So the later load maps and registers the copy anew, as another process would.
+            del tensors, tensor
+            pinmem.trim()
+    return json.dumps({"bytes": each * TENSORS, "times_ms": times})
+
+
+def start_torch() -> Any:
+    torch = need("torch")
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:
+        skip(f"PyTorch {torch.__version__} finds no GPU: {error}".splitlines()[0])
+    return torch
+
+
 def start_cupy() -> Any:
     cupy = need("cupy")
     try:
@@ -107,4 +158,7 @@ def check_cupy() -> str:
 
 
 if __name__ == "__main__":
-    print({"numpy": check_numpy, "torch": check_torch, "cupy": check_cupy}[sys.argv[1]]())
+    if sys.argv[1] == "model":
+        print(time_model(int(sys.argv[2])))
+    else:
+        print({"numpy": check_numpy, "torch": check_torch, "cupy": check_cupy}[sys.argv[1]]())

@@ -64,6 +64,7 @@ Outcome attempt(const Step& step, const Context& context) {
 std::vector<Step> chosen_steps(const std::vector<std::string>& patterns) {
     std::vector<Step> steps = checks();
     std::ranges::move(preload_steps(), std::back_inserter(steps));
+    steps.push_back(model_step());
     std::ranges::move(races(), std::back_inserter(steps));
     const auto matches = [](const std::string& pattern, const Step& step) {
         return fnmatch(pattern.c_str(), step.name.c_str(), 0) == 0;

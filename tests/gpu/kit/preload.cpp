@@ -13,8 +13,6 @@ namespace {
 
 // For what a program pins beside its large block.
 constexpr uint64_t kHeadroom = 128 * kMiB;
-// The times of a rehearsal say nothing, so it need not take long.
-constexpr uint64_t kRehearsed = 64 * kMiB;
 constexpr double kTorchTarget = 15;
 
 using Words = std::vector<std::string>;
@@ -24,12 +22,6 @@ struct Subject {
     uint64_t most_bytes;
     std::string other_preload;
 };
-
-// A rehearsal names a runtime that works on the test driver.
-std::string stand_in() {
-    const char* path = std::getenv("PINMEM_TEST_CUDA_RUNTIME");
-    return path != nullptr ? path : "";
-}
 
 Json printed_by(const test::Output& output, std::string_view which) {
     // The library's report follows the program's own last words.

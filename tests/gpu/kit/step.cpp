@@ -52,6 +52,11 @@ Json target(const std::string& name, double value, double least) {
     return {{"name", name}, {"value", value}, {"least", least}, {"met", value >= least}};
 }
 
+std::string stand_in() {
+    const char* path = std::getenv("PINMEM_TEST_CUDA_RUNTIME");
+    return path != nullptr ? path : "";
+}
+
 std::vector<std::string> python_command(const std::string& script, const std::string& argument) {
     const char* folder = std::getenv("PINMEM_KIT_SCRIPTS");
     if (folder == nullptr) throw Skip("the Python package is not part of this build");

@@ -58,6 +58,7 @@ struct Step {
 
 std::vector<Step> checks();
 std::vector<Step> preload_steps();
+Step model_step();
 std::vector<Step> races();
 
 // An entry for the "targets" of a step's figures.
@@ -65,6 +66,11 @@ Json target(const std::string& name, double value, double least);
 
 // The exit status of a program that cannot run on this machine. Its last line says why.
 inline constexpr int kCannotRun = 77;
+
+// In a rehearsal, a runtime that works on the test driver. Otherwise empty.
+std::string stand_in();
+// The times of a rehearsal say nothing, so it need not take long.
+inline constexpr uint64_t kRehearsed = 64 * kMiB;
 
 // Throws Skip if the kit was not packed, and so has no scripts.
 std::vector<std::string> python_command(const std::string& script, const std::string& argument);

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from check import need, skip, start_cupy
+from check import need, start_cupy, start_torch
 
 SAMPLE = 1 << 20  # bytes in a sample, and in what is copied of a large block
 BATCH, BATCHES = 4, 8
@@ -28,11 +28,7 @@ def timed(name: str) -> Iterator[None]:
 
 
 def run_torch(size: int) -> str:
-    torch = need("torch")
-    try:
-        torch.cuda.init()
-    except (AssertionError, RuntimeError) as error:
-        skip(f"PyTorch {torch.__version__} finds no GPU: {error}".splitlines()[0])
+    torch = start_torch()
     torch.manual_seed(0)
     samples = torch.randint(256, (BATCH * BATCHES, SAMPLE), dtype=torch.uint8)
     # The first allocation and the first copy set up more than later ones.
