@@ -72,7 +72,10 @@ void arena_free(Arena* arena, void* block) {
 
 void arena_retire(Arena* arena) {
     arena->retired = true;
+    /* Every child does this as it starts, and most have no other business with the daemon. */
+    set_silent_releases(arena->process != getpid());
     arena_free(arena, NULL);
+    set_silent_releases(false);
 }
 
 bool arena_usable(Arena* arena) {

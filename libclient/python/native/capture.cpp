@@ -22,3 +22,7 @@ PyObject* call_relaxed(PyObject* /*module*/, PyObject* function) {
 void block_kept_addresses() {
     pinmem::client::block_kept_addresses();
 }
+
+void set_silent_releases(bool silent) {
+    pinmem::client::set_silent_releases(silent);
+}

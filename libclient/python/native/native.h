@@ -109,6 +109,7 @@ PyObject* heap_allocate(PyObject* heap, size_t size);
 PyObject* call_again(PyObject* module, PyObject* function);
 PyObject* call_relaxed(PyObject* module, PyObject* function);
 void block_kept_addresses(void);
+void set_silent_releases(bool silent);
 
 /* numpy_allocator.c */
 PyObject* make_numpy_handler(PyObject* module, PyObject* args);

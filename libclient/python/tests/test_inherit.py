@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pathlib
 import signal
 
 import numpy as np
@@ -76,6 +77,17 @@ def test_a_worker_does_not_keep_a_heap_without_arrays():
     assert pinmem.stats().process_bytes > 0
     with idle_worker():
         wait_until(lambda: held() == 0)
+
+
+def test_a_child_lets_go_without_connecting_to_the_daemon():
+    def sockets():
+        paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
+        return {os.stat(path).st_ino for path in paths if pathlib.Path(path).is_socket()}
+
+    pinmem.empty(100)
+    with pinmem.acquire(100, inherit=False):
+        before = sockets()
+        assert exit_code_of(lambda: os._exit(len(sockets() - before))) == 0
 
 
 def test_a_heap_that_is_kept_from_children_goes_on_after_a_fork():

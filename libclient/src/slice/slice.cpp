@@ -12,6 +12,8 @@ namespace {
 // The slices that callers have, by their first address.
 using SliceIndex = std::map<const std::byte*, pinmem_slice*>;
 
+thread_local bool silent_releases = false;
+
 std::mutex index_mutex;  // taken only inside the fork gate
 
 SliceIndex& raw_slice_index() {
@@ -61,6 +63,10 @@ void block_kept_addresses() {
     }
 }
 
+void set_silent_releases(bool silent) {
+    silent_releases = silent;
+}
+
 Result<SliceHandle> hand_over(SliceHandle slice, uint32_t registration, uint32_t flags) {
     const bool wanted = registration != PINMEM_REGISTER_OFF;
     const bool required = registration == PINMEM_REGISTER_REQUIRE;
@@ -86,8 +92,10 @@ Status release(SliceHandle slice) {
         if (found != slices.end() && found->second == slice.get()) slices.erase(found);
     });
     Status status = slice->inherited() ? Status() : slice->registration->undo();
+    const bool never_had_it = slice->inherited() && slice->mapping.kept_from_children();
     slice->mapping.reset();
-    if (slice->info.id != 0) slice->client->session.release(slice->info.id);
+    if (slice->info.id != 0 && !never_had_it && !silent_releases)
+        slice->client->session.release(slice->info.id);
     return status;
 }
 

@@ -68,6 +68,10 @@ pinmem_slice* find_slice(const void* address);
 // inaccessible for good, where they would otherwise be free for other mappings.
 void block_kept_addresses();
 
+// While it is set, this thread's releases only unmap, and the daemon learns of them as of an exit.
+// So a child can drop what its parent still has without connecting, or waiting for an answer.
+void set_silent_releases(bool silent);
+
 // The rest is for this folder.
 
 // Asks for a grant, and has `assembly` map it. On failure no new lease is left.
