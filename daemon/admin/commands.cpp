@@ -122,6 +122,20 @@ Result<std::string> Commands::add_tenant(const config::Tenant& tenant, const std
     return tenants_.socket_path(tenant.name);
 }
 
+Status Commands::set_pod(const std::string& name, const std::string& pod) {
+    constexpr size_t kLongest = 63 + 1 + 253 + 1 + 63;  // as in Kubernetes
+    if (Status known = check_tenant(name); !known) return known;
+    if (is_in_file(name)) {
+        return fail(EINVAL, "the tenant ", name,
+                    " is in the configuration, and so outlasts any pod");
+    }
+    if (!pod.empty() && (std::ranges::count(pod, '/') != 2 || pod.size() > kLongest))
+        return fail(EINVAL, quote(pod), " is not NAMESPACE/POD/CONTAINER");
+    settings_.set_pod(name, pod);
+    if (!pod.empty()) log::info("tenant {} is for {}", name, pod);
+    return {};
+}
+
 void Commands::remove_tenant(const std::string& name, Done done) {
     if (const Status known = check_tenant(name); !known) return done(known);
     if (is_in_file(name)) {

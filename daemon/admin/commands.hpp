@@ -36,6 +36,8 @@ public:
     // Returns its socket's path. `guarantee` may be empty.
     Result<std::string> add_tenant(const config::Tenant& tenant, const std::string& quota,
                                    const std::string& guarantee);
+    // `pod` is "NAMESPACE/POD/CONTAINER", or empty for none.
+    Status set_pod(const std::string& name, const std::string& pod);
     void remove_tenant(const std::string& name, Done done);
     // `kind` is "slice" (by id), "process", "user", "tenant", "cgroup" or "cgroup-all" (a path or
     // pattern, with its subtree). "process" and "cgroup" spare published persistent slices. Even if

@@ -283,6 +283,7 @@ Listing list_tenants(const core::Accounts& accounts, const client::Tenants& tena
                          {"Socket", tenants.status(name) ? tenants.socket_path(name) : ""},
                          {"Source", accounts.rules().file().contains(key) ? "file" : "runtime"},
                          {"HostNames", tenant.host_names},
+                         {"Pod", tenant.pod},
                          {"GuaranteedBytes", guarantee ? guarantee->bytes : 0},
                          {"Connections", account.count(core::Resource::kConnections)},
                          {"PersistentBytes", account.count(core::Resource::kPersistentBytes)}};

@@ -58,6 +58,7 @@ inline std::vector<QuotaRule> overlay(std::vector<QuotaRule> base,
 struct Tenant {
     std::string name;
     bool host_names = false;  // it may open those that everybody may read
+    std::string pod;          // "NAMESPACE/POD/CONTAINER", if it is for one; never in the file
 
     bool operator==(const Tenant&) const = default;
 };

@@ -95,6 +95,7 @@ bool Accounts::unset_guarantee(const AccountKey& key) {
 }
 
 void Accounts::add_tenant(const config::Tenant& tenant) {
+    std::erase_if(runtime_tenants_, [&](const auto& old) { return old.name == tenant.name; });
     runtime_tenants_.push_back(tenant);
     resolve_all();
 }

@@ -40,6 +40,7 @@ public:
     // Checks no capacity.
     void set_guarantee(const QuotaRule& rule);
     bool unset_guarantee(const AccountKey& key);
+    // Or changes one that was added.
     void add_tenant(const config::Tenant& tenant);
     // With its quota and its guarantee.
     void remove_tenant(const std::string& name);

@@ -40,6 +40,10 @@ std::string Accounts::remedy(const Account& account) const {
     const std::string_view kind = kind_name(account.kind);
     const std::string rule =
         account.kind == AccountKind::kCgroup ? concat('"', account.rule, '"') : account.rule;
+    const auto tenant = tenants_.find(account.kind == AccountKind::kTenant ? account.key : "");
+    if (tenant != tenants_.end() && !tenant->second.pod.empty()) {
+        return concat("raise the limit of pinmem.org/memory-gib for ", tenant->second.pod);
+    }
     if (account.source == RuleSource::kRuntime) {
         return concat("raise the limit with: pinmemctl quota set ", kind, " ", rule, " SIZE");
     }

@@ -89,7 +89,8 @@ struct PoolSizeRecord {
 struct TenantRecord {
     std::string name;
     bool host_names = false;
-    PINMEM_FIELDS(self.name, self.host_names)
+    std::string pod;
+    PINMEM_FIELDS(self.name, self.host_names, self.pod)
 };
 
 // What an administrator changed at run time. Its id is 0.

@@ -40,8 +40,8 @@ SettingsStore::SettingsStore(Reactor& reactor, config::Config file, core::Accoun
 void SettingsStore::restore(const OverridesRecord& overrides) {
     // First, so that the file's guarantees are the oldest.
     accounts_.configure(settings_.file);
-    for (const auto& [name, host_names] : overrides.tenants)
-        accounts_.add_tenant({name, host_names});
+    for (const auto& [name, host_names, pod] : overrides.tenants)
+        accounts_.add_tenant({name, host_names, pod});
     for (const RuleRecord& rule : overrides.rules) accounts_.set_rule(rule_from(rule));
     for (const RuleRecord& rule : overrides.guarantees) accounts_.set_guarantee(rule_from(rule));
     Settings restored{.file = settings_.file, .cuda_enabled = overrides.cuda_enabled};
@@ -118,6 +118,13 @@ Status SettingsStore::add_tenant(const config::Tenant& tenant, Amount quota,
     return {};
 }
 
+void SettingsStore::set_pod(const std::string& name, const std::string& pod) {
+    config::Tenant tenant = accounts_.tenants().at(name);
+    tenant.pod = pod;
+    accounts_.add_tenant(tenant);
+    save();
+}
+
 void SettingsStore::remove_tenant(const std::string& name) {
     accounts_.remove_tenant(name);
     save();
@@ -155,8 +162,8 @@ void SettingsStore::save() {
     for (const auto& rule : accounts_.runtime_guarantees()) {
         record.guarantees.push_back(record_of(rule));
     }
-    for (const auto& [name, host_names] : accounts_.runtime_tenants()) {
-        record.tenants.push_back({name, host_names});
+    for (const auto& [name, host_names, pod] : accounts_.runtime_tenants()) {
+        record.tenants.push_back({name, host_names, pod});
     }
     for (const auto& [pool, bytes] : settings_.pool_sizes) {
         record.pool_sizes.push_back({pool, bytes});

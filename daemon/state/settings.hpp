@@ -40,6 +40,8 @@ public:
     Result<bool> unset_guarantee(const core::AccountKey& key);
     // All or nothing.
     Status add_tenant(const config::Tenant& tenant, Amount quota, std::optional<Amount> guarantee);
+    // Of a tenant that was added.
+    void set_pod(const std::string& name, const std::string& pod);
     void remove_tenant(const std::string& name);
     // All of it, as one configuration.
     config::Config effective() const;

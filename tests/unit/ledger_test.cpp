@@ -54,7 +54,7 @@ TEST_F(LedgerFile, IsWrittenAsTheGoldenOne) {
     journal_.erase({ExtentRecord::kKind, 3});
     put(journal_, 7,
         LeaseRecord{{{42, 99, 1000, 100, {100, 44}, "/job", "train", "user", "web"}},
-                    {{"weights", 0640, true, 60'000, true, true, 5, "meta"}},
+                    {{"weights", 0640, true, 60'000, true, true, 5, "meta", true, 9}},
                     {{2, 6 * kMiB}},
                     5 * kMiB,
                     3,
@@ -68,9 +68,9 @@ TEST_F(LedgerFile, IsWrittenAsTheGoldenOne) {
                         {{"2M-node1", kGiB}},
                         false,
                         {{config::AccountKind::kTenant, "web", "web", kGiB, false}},
-                        {{"web", true}}});
+                        {{"web", true, "a/b/c"}}});
     ASSERT_TRUE(journal_.commit());
-    EXPECT_EQ(written(), golden("ledger-v1-tenants"));
+    EXPECT_EQ(written(), golden("ledger-v1-pods"));
 }
 
 TEST(GoldenLedger, OpensWhole) {
@@ -114,6 +114,13 @@ TEST(GoldenLedger, OpensWholeWithTenantsGuaranteesAndCharges) {
               std::tuple(true, kGiB, "1:2:0:3"));
     EXPECT_EQ(ledger.overrides.guarantees.at(0).value, kGiB);
     EXPECT_TRUE(ledger.overrides.tenants.at(0).host_names);
+}
+
+TEST(GoldenLedger, OpensWholeWithPodsAndEvictableSlices) {
+    const Snapshot ledger = must(parse_ledger(golden("ledger-v1-pods")));
+    const NamingRecord& naming = ledger.leases.at(7).naming.at(0);
+    EXPECT_EQ(std::tie(naming.evictable, naming.idle_since), std::tuple(true, 9));
+    EXPECT_EQ(ledger.overrides.tenants.at(0).pod, "a/b/c");
 }
 
 TEST(GoldenLedger, EveryFlippedBitAndEveryCutIsNoticed) {

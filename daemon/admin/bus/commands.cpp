@@ -63,6 +63,11 @@ void add_tenant(Targets to, sd_bus_message* call, const Reply& done) {
     done(answer(to.accounts.add_tenant({name, next_flag(call)}, quota, guarantee)));
 }
 
+void set_tenant_pod(Targets to, sd_bus_message* call, const Reply& done) {
+    const std::string name = next_text(call);
+    plain(done)(to.accounts.set_pod(name, next_text(call)));
+}
+
 void remove_tenant(Targets to, sd_bus_message* call, const Reply& done) {
     to.accounts.remove_tenant(next_text(call), plain(done));
 }
@@ -188,6 +193,8 @@ int Commands::attach(sd_bus* bus) {
                                  on_call<set_guarantee>, kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("AddTenant", "sssb", "name\0quota\0guarantee\0host_names\0", "s",
                                  "socket\0", on_call<add_tenant>, kOwnCheck),
+        SD_BUS_METHOD_WITH_NAMES("SetTenantPod", "ss", "name\0pod\0", "", "",
+                                 on_call<set_tenant_pod>, kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("RemoveTenant", "s", "name\0", "", "", on_call<remove_tenant>,
                                  kOwnCheck),
         SD_BUS_METHOD_WITH_NAMES("SetPoolSize", "st", "pool\0bytes\0", "", "",

@@ -60,6 +60,7 @@ void expect_commands_refused(const Node& node, const std::string& refusal) {
         {"SetGuaranteeText", {"user"s, "root"s, "1M"s}},
         {"UnsetGuarantee", {"user"s, "root"s}},
         {"AddTenant", {"web"s, "1M"s, ""s, false}},
+        {"SetTenantPod", {"web"s, "team/train/main"s}},
         {"RemoveTenant", {"web"s}},
         {"Reload", {}},
     };

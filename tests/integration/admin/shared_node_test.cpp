@@ -92,6 +92,35 @@ TEST(TenantCommands, ATenantIsAddedShownAndRemoved) {
     EXPECT_EQ(node.ok({"tenant", "list"}), "No tenants.\n");
 }
 
+TEST(TenantCommands, APodIsNamedWhereverItsTenantShowsAndAfterARestart) {
+    Node node(small_pool() + "[tenant.web]\nquota = '2M'\n");
+    const auto set_pod = [&](const std::string& tenant, const std::string& pod) {
+        return error_of(node.bus.call("SetTenantPod", {tenant, pod}));
+    };
+    node.ok({"tenant", "add", "k8s-1", "--quota", "8M", "--guarantee", "4M"});
+    EXPECT_CONTAINS(set_pod("k8s-2", "a/b/c"), "there is no tenant");
+    EXPECT_CONTAINS(set_pod("web", "a/b/c"), "is in the configuration");
+    EXPECT_CONTAINS(set_pod("k8s-1", "a/b"), "is not NAMESPACE/POD/CONTAINER");
+    EXPECT_EQ(set_pod("k8s-1", "team/train.0/main"), "");
+    node.daemon.restart();
+
+    RawClient client = must(RawClient::connect(node.daemon.tenant_socket("k8s-1")));
+    const RawSlice slice = must(client.acquire({.bytes = 2 * kMiB}));
+    EXPECT_CONTAINS(client.acquire({.bytes = 8 * kMiB}).error().message,
+                    "raise the limit of pinmem.org/memory-gib for team/train.0/main");
+    for (const std::string& text :
+         {node.ok({"list"}), node.ok({"top", "--count", "1"}), node.ok({"quota"}),
+          node.ok({"guarantee"}), node.ok({"tenant"})}) {
+        EXPECT_CONTAINS(text, " team/train.0/main");
+    }
+    EXPECT_EQ(jq("map(.pod // empty)", node.ok({"list", "clients", "--json"})),
+              R"(["team/train.0/main"])");
+    const std::string labels = R"(name="k8s-1",namespace="team",pod="train.0",container="main"})";
+    expect_metrics(node,
+                   {"tenant_connections{" + labels + " 1", R"(tenant_connections{name="web"} 0)",
+                    R"(account_used_bytes{kind="tenant",)" + labels + " 2097152"});
+}
+
 TEST(TenantCommands, AddingSaysWhatToMount) {
     const Node node;
     const std::string said = node.ok({"tenant", "add", "web", "--quota", "25%", "--host-names"});
