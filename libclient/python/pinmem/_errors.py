@@ -1,6 +1,7 @@
 """The exceptions: each is an OSError with the library's errno, message and figures."""
 
 import errno
+import re
 
 
 class Error(OSError):
@@ -80,8 +81,35 @@ _BY_ERRNO: dict[int, type[Error]] = {
 }
 
 
+# The library and the daemon speak of the C interface. test_messages.py finds what is missing here.
+IN_PYTHON = {
+    "PINMEM_BACKGROUND": "background=True",
+    "PINMEM_EVICTABLE": "evictable=True",
+    "PINMEM_EXCLUSIVE": "exclusive=True",
+    "PINMEM_PERSIST": "persist=True",
+    "PINMEM_READ_ONLY": "read_only=True",
+    "PINMEM_REGISTER_AUTO": 'registration="auto"',
+    "PINMEM_WAIT_PUBLISHED": "wait_published=True",
+    "pinmem_acquire": "pinmem.acquire",
+    ", or pinmem_acquire and pinmem_slice_registrations": "",
+    "choose a fallback": "call pinmem.configure(fallback=...)",
+    "choose the pageable fallback": 'call pinmem.configure(fallback="pageable")',
+    "max_bytes in its options": "max_size",
+    "ttl_ms": "ttl",
+}
+# Names in quotes and parts of paths are the caller's own words.
+_C_WORDS = re.compile(
+    r'"[^"]*"|/\S+|(?:\b|(?=,))(%s)\b' % "|".join(map(re.escape, IN_PYTHON))  # noqa: UP031
+)
+
+
+def in_python(message: str) -> str:
+    return _C_WORDS.sub(lambda found: IN_PYTHON[found[1]] if found[1] else found[0], message)
+
+
 def from_errno(code: int, message: str, requested: int = 0, used: int = 0, limit: int = 0) -> Error:
-    error = _BY_ERRNO.get(code, Error)(code, message)
+    """The extension makes every exception with this."""
+    error = _BY_ERRNO.get(code, Error)(code, in_python(message))
     error.requested, error.used, error.limit = requested, used, limit
     return error
 
@@ -94,4 +122,4 @@ def recast(error: Error, kind: type[Error], message: str) -> Error:
 
 
 def invalid(message: str) -> Error:
-    return from_errno(errno.EINVAL, message)
+    return InvalidError(errno.EINVAL, message)
