@@ -13,7 +13,7 @@ int main(void) {
     const pinmem_acquire_options options = {
         .struct_size = sizeof(options),
         .name = "squares",
-        .flags = PINMEM_PERSIST | PINMEM_WAIT_PUBLISHED,
+        .flags = PINMEM_PERSIST | PINMEM_WAIT_PUBLISHED | PINMEM_READ_ONLY,
         .timeout_ms = 60 * 1000,
         .ttl_ms = 3600 * 1000,
     };

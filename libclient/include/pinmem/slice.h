@@ -80,7 +80,8 @@ enum {
     PINMEM_OTHER_OWNER = 1 << 6,    /* pinmem_open, pinmem_remove: use the `owner` field */
     PINMEM_BACKGROUND = 1 << 7,     /* return at once, and register on a thread of the library's */
     PINMEM_TENTATIVE = 1 << 8,      /* the caller can do without, so a refusal is not counted */
-    PINMEM_EVICTABLE = 1 << 9 /* named: persists until its memory is needed and nobody maps it */
+    PINMEM_EVICTABLE = 1 << 9, /* named: persists until its memory is needed and nobody maps it */
+    PINMEM_READ_ONLY = 1 << 10 /* named: only its creator may write, until it publishes */
 };
 
 typedef struct pinmem_acquire_options {
@@ -116,7 +117,8 @@ enum {
     PINMEM_SLICE_INHERITED = 1 << 7,       /* through fork */
     PINMEM_SLICE_REGISTER_FAILED = 1 << 8, /* the driver refused; see registration_error */
     PINMEM_SLICE_REGISTERING = 1 << 9,     /* PINMEM_BACKGROUND: not over yet */
-    PINMEM_SLICE_EVICTABLE = 1 << 10
+    PINMEM_SLICE_EVICTABLE = 1 << 10,
+    PINMEM_SLICE_DRAFT = 1 << 11 /* PINMEM_READ_ONLY: writable only until it is published */
 };
 
 /* Set struct_size before the call. The pointers live as long as the slice. */

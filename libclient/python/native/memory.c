@@ -72,7 +72,10 @@ static PyObject* memory_publish(Memory* self, PyObject* args) {
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "y#", &metadata, &size)) return NULL;
     int code;
+    pinmem_slice_info info;
     WITHOUT_GIL(code = pinmem_publish(self->slice, metadata, size));
+    if (code == 0) WITHOUT_GIL(code = get_info(self, &info));
+    if (code == 0) self->read_only = (info.flags & PINMEM_SLICE_WRITABLE) == 0;
     if (failed(code)) return NULL;
     Py_RETURN_NONE;
 }

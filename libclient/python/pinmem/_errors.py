@@ -90,6 +90,7 @@ IN_PYTHON = {
     "PINMEM_READ_ONLY": "read_only=True",
     "PINMEM_REGISTER_AUTO": 'registration="auto"',
     "PINMEM_WAIT_PUBLISHED": "wait_published=True",
+    "PINMEM_WRITABLE": "writable=True",
     "pinmem_acquire": "pinmem.acquire",
     ", or pinmem_acquire and pinmem_slice_registrations": "",
     "choose a fallback": "call pinmem.configure(fallback=...)",

@@ -230,6 +230,7 @@ class _Job:
                     evictable=self.evictable,
                     mode=self.mode,
                     exclusive=True,
+                    read_only=True,
                     background=True,
                 )
             except ExistsError:
@@ -276,21 +277,12 @@ class _Job:
             raise
 
     def _publish(self, draft: Slice, metadata: bytes, version: bytes) -> Copy:
-        draft.wait_registered()
         if draft.name is not None:
             # With the name or the daemon gone, the work is still good for this caller.
             with contextlib.suppress(NotFoundError, NoDaemonError):
                 draft.publish(metadata + (version and _TRAILER + version))
-                if (reopened := self._glance_at(draft)) is not None:
-                    draft.release()
-                    return reopened
+        draft.wait_registered()
         return Copy(draft, metadata, version)
-
-    def _glance_at(self, draft: Slice) -> Copy | None:
-        with contextlib.suppress(NotPublishedError):
-            if (found := self._open()).slice.info.id == draft.info.id:
-                return found
-        return None
 
     def _abandon(self, draft: Slice) -> None:
         """Releasing is not enough: a traceback or a forked worker may hold on to the slice."""

@@ -236,6 +236,7 @@ def acquire(
     wait_published: bool = False,
     background: bool = False,
     evictable: bool = False,
+    read_only: bool = False,
     inherit: bool | None = None,
 ) -> Slice:
     """A zeroed slice of `size` bytes; or, if `name` exists with that size, that slice.
@@ -247,6 +248,7 @@ def acquire(
     mode: who may open the name; 0o600 by default.
     exclusive: raise ExistsError if the name exists.
     wait_published: wait for the name's creator to publish it, or take its place if it dies.
+    read_only: only the name's creator may write, until publish(). Drop its views before that.
     background: return at once, and register on another thread; see Slice.wait_registered().
     inherit: whether forked children get it; by default as configure() says.
     """
@@ -257,6 +259,7 @@ def acquire(
         | (_native.WAIT_PUBLISHED if wait_published else 0)
         | (_native.BACKGROUND if background else 0)
         | (_native.EVICTABLE if evictable else 0)
+        | (_native.READ_ONLY if read_only else 0)
         | _session.current().fork_flag(inherit)
     )
     session, timeout_ms = _session.current(), _checks.timeout_ms(timeout)

@@ -15,14 +15,15 @@ namespace {
 
 constexpr size_t kLargestFixedBuffer = kGiB;  // of io_uring's
 constexpr uint32_t kLastingFlags = PINMEM_PERSIST | PINMEM_EVICTABLE;
-constexpr uint32_t kNamedFlags = kLastingFlags | PINMEM_EXCLUSIVE | PINMEM_WAIT_PUBLISHED;
+constexpr uint32_t kNamedFlags =
+    kLastingFlags | PINMEM_EXCLUSIVE | PINMEM_WAIT_PUBLISHED | PINMEM_READ_ONLY;
 
 Status check_naming(const pinmem_acquire_options& options) {
     if (options.name == nullptr) {
         if ((options.flags & kNamedFlags) == 0 && options.mode == 0 && options.ttl_ms == 0)
             return {};
-        return fail(EINVAL, "mode, ttl_ms, PINMEM_PERSIST, PINMEM_EVICTABLE, PINMEM_EXCLUSIVE and ",
-                    "PINMEM_WAIT_PUBLISHED need a name");
+        return fail(EINVAL, "mode, ttl_ms, PINMEM_PERSIST, PINMEM_EVICTABLE, PINMEM_EXCLUSIVE, ",
+                    "PINMEM_READ_ONLY and PINMEM_WAIT_PUBLISHED need a name");
     }
     if ((options.mode & ~0666U) != 0) {
         return fail(EINVAL, "a slice's mode has only read and write bits (0666 at most, in octal)");

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "libclient/src/slice/named.hpp"
 #include "libclient/src/slice/one_call.hpp"
 #include "libclient/src/slice/slice.hpp"
 
@@ -118,6 +119,14 @@ Result<SliceHandle> acquire(pinmem_client& client, size_t bytes,
     if (options.placement == PINMEM_PLACE_DEVICE) slice->device = options.target;
     if (const Status status = fill(*slice, bytes, options, may_queue); !status)
         return status.error();
+    if ((options.flags & PINMEM_READ_ONLY) != 0) {
+        if (slice->has(PINMEM_SLICE_CREATED)) {
+            slice->info.flags |= PINMEM_SLICE_DRAFT;
+        } else if (const Status status = make_read_only(*slice); !status) {
+            static_cast<void>(release(std::move(slice)));  // the first error is the one to report
+            return status.error();
+        }
+    }
     return hand_over(std::move(slice), options.registration, options.flags);
 }
 

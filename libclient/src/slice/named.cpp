@@ -13,21 +13,37 @@ bool matches_any(const char* name, const char* const* patterns) {
     return false;
 }
 
+void note_published(pinmem_slice& slice, std::string_view metadata) {
+    const ForkGate gate;
+    const std::scoped_lock lock(slice.mutex);
+    if ((slice.info.flags & PINMEM_SLICE_PUBLISHED) != 0) return;  // the first one stands
+    slice.info.metadata = metadata.empty() ? nullptr : slice.keep(metadata);
+    slice.info.metadata_size = metadata.size();
+    slice.info.flags |= PINMEM_SLICE_PUBLISHED;
+}
+
 }  // namespace
+
+Status make_read_only(pinmem_slice& slice) {
+    if (slice.mapping.size() > 0) {
+        if (Status status = slice.mapping.protect(false); !status) return status;
+    }
+    const ForkGate gate;
+    const std::scoped_lock lock(slice.mutex);
+    slice.info.flags &= ~(PINMEM_SLICE_WRITABLE | PINMEM_SLICE_DRAFT);
+    return {};
+}
 
 Status publish(pinmem_slice& slice, std::string_view metadata) {
     Request request;
     const auto done = slice.client->session.ask<protocol::Done>(
         protocol::Publish{slice.info.id, std::string(metadata)}, request);
     if (!done) return done.error();
-
-    const ForkGate gate;
-    const std::scoped_lock lock(slice.mutex);
-    if ((slice.info.flags & PINMEM_SLICE_PUBLISHED) != 0) return {};  // the first one stands
-    slice.info.metadata = metadata.empty() ? nullptr : slice.keep(metadata);
-    slice.info.metadata_size = metadata.size();
-    slice.info.flags |= PINMEM_SLICE_PUBLISHED;
-    return {};
+    note_published(slice, metadata);
+    if (!slice.has(PINMEM_SLICE_DRAFT)) return {};
+    // A driver that is at work in the background has been told that the pages are writable.
+    const Status waited = slice.registration->wait(PINMEM_WAIT_FOREVER);
+    return slice.registration->in_background() ? waited : make_read_only(slice);
 }
 
 Result<SliceHandle> open(pinmem_client& client, const std::string& name,

@@ -9,6 +9,8 @@
 namespace pinmem::client {
 
 Status publish(pinmem_slice& slice, std::string_view metadata);
+// For this process only. Nothing may be registering the slice meanwhile.
+Status make_read_only(pinmem_slice& slice);
 Result<SliceHandle> open(pinmem_client& client, const std::string& name,
                          const pinmem_open_options& options);
 // `visit` returns whether to go on.
