@@ -137,8 +137,8 @@ def load_npy(path: Path, *, timeout: float | None = None, mode: int | None = Non
         with open(real, "rb") as file:
             header, start = _npy.parse(file.read(_npy.MAX_HEADER), shown)
             header.check_room(os.fstat(file.fileno()).st_size - start, shown)
-            file.seek(0)
-            file.readinto(allocate(start + header.size))
+            size = start + header.size
+            _native.read_files(allocate(size), ((file.fileno(), 0, size, 0),), False)
         return b""
 
     name = f"npy:{hashlib.sha256(real).hexdigest()[:32]}"
