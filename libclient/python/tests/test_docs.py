@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ROOT
 
-PAGES = ["models.md", "python.md", "pytorch.md", "tables.md"]
+PAGES = ["dataloader.md", "models.md", "python.md", "pytorch.md", "tables.md"]
 EXAMPLES = {
     section.splitlines()[0]: re.findall(r"^```python\n(.*?)^```", section, re.S | re.M)
     for page in PAGES
