@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 COUNT = 1 << 20  # elements in a batch
 TENSORS = 256  # in a model
+WARM_UP_STEPS = 5
 
 
 def skip(reason: str) -> NoReturn:
@@ -84,7 +85,49 @@ def check_torch() -> str:
         pinned.empty(16 * COUNT)  # registers a new slice, and frees a tensor
     graph.replay()
     expect(torch.equal(arrived[0].cpu(), early), "the captured copy differs")
-    return f"PyTorch {torch.__version__}"
+    return f"PyTorch {torch.__version__}; {race_training('cuda')}"
+
+
+def train(loader: Any, device: str) -> tuple[float, list[int]]:
+    """The steps a second after the first few, and a checksum of each batch as the device got it."""
+    torch = need("torch")
+    nn, checksums, times = torch.nn, [], []
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 32, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Linear(512, 10)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step, batch in enumerate(loader):
+        expect(device == "cpu" or all(part.is_pinned() for part in batch), "a batch is not pinned")
+        images, labels = (part.to(device, non_blocking=True) for part in batch)
+        checksums.append(images.view(torch.int32).sum() + labels.sum())
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        # Only item() waits for the device, so in between copies are in flight as batches go.
+        if step in (WARM_UP_STEPS, len(loader) - 1):
+            expect(loss.isfinite().item(), "the loss is not finite")
+            times.append(time.perf_counter())
+    rate = (len(loader) - 1 - WARM_UP_STEPS) / (times[1] - times[0])
+    return rate, torch.stack(checksums).tolist()
+
+
+def race_training(device: str, batch_size: int = 32, steps: int = 100) -> str:
+    torch, pinned = need("torch"), importlib.import_module("pinmem.torch")
+    data = torch.utils.data
+    dataset = data.TensorDataset(torch.rand(128, 3, 224, 224), torch.arange(128) % 10)
+    order = torch.randint(128, (steps, batch_size))
+    sums = torch.stack([image.view(torch.int32).sum() + label for image, label in dataset])
+    options = {"batch_sampler": order.tolist(), "num_workers": 2}
+
+    ours, arrived = train(pinned.DataLoader(dataset, **options), device)
+    expect(arrived == sums[order].sum(1).tolist(), "a batch changed on its way to the device")
+    try:
+        rate, _ = train(data.DataLoader(dataset, pin_memory=True, **options), device)
+        theirs = f"{rate:.0f}"
+    except RuntimeError as error:  # as with a small /dev/shm
+        theirs = f"failed ({str(error).strip().splitlines()[-1]})"
+    return f"training steps a second: pinmem {ours:.0f}, pin_memory=True {theirs}"
 
 
 def time_model(size: int) -> str:
