@@ -54,6 +54,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"heap", "the heap, workspaces and the ring", outside_pool(setup), run_heap},
         {"python", "reopening a named array", outside_pool(setup), run_python},
         {"models", "loading a safetensors file", models_pool(setup), run_models},
+        {"loader", "a DataLoader's batches", loader_pool(), run_loader},
     };
 }
 

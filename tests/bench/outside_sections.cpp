@@ -26,9 +26,14 @@ std::vector<std::string> with_mode(const Run& run, std::vector<std::string> comm
     return command;
 }
 
-void run_client(const Run& run, const std::vector<std::string>& command) {
-    const Service service({.bytes = outside_pool(run.setup)});
+void run_client(const Run& run, const std::vector<std::string>& command, uint64_t pool_bytes) {
+    const Service service({.bytes = pool_bytes});
     run_program(run, with_mode(run, command), service.daemon.client_env());
+}
+
+void run_script(const Run& run, const std::string& name, uint64_t pool_bytes) {
+    const std::string script = PINMEM_SOURCE_ROOT "/tests/bench/" + name;
+    run_client(run, {PINMEM_SOURCE_ROOT "/scripts/python", script}, pool_bytes);
 }
 
 }  // namespace
@@ -51,7 +56,8 @@ void run_simulation(const Run& run) {
 }
 
 void run_heap(const Run& run) {
-    run_client(run, {built("tests/bench/heap/heap-bench", "it is not built")});
+    run_client(run, {built("tests/bench/heap/heap-bench", "it is not built")},
+               outside_pool(run.setup));
 }
 
 uint64_t preload_pool() {
@@ -65,8 +71,7 @@ void run_preload(const Run& run) {
 }
 
 void run_python(const Run& run) {
-    run_client(run,
-               {PINMEM_SOURCE_ROOT "/scripts/python", PINMEM_SOURCE_ROOT "/tests/bench/reopen.py"});
+    run_script(run, "reopen.py", outside_pool(run.setup));
 }
 
 uint64_t models_pool(const Setup& setup) {
@@ -74,10 +79,15 @@ uint64_t models_pool(const Setup& setup) {
 }
 
 void run_models(const Run& run) {
-    const Service service({.bytes = models_pool(run.setup)});
-    const std::vector<std::string> command = {PINMEM_SOURCE_ROOT "/scripts/python",
-                                              PINMEM_SOURCE_ROOT "/tests/bench/models.py"};
-    run_program(run, with_mode(run, command), service.daemon.client_env());
+    run_script(run, "models.py", models_pool(run.setup));
+}
+
+uint64_t loader_pool() {
+    return kGiB;
+}
+
+void run_loader(const Run& run) {
+    run_script(run, "loader.py", loader_pool());
 }
 
 void run_gpu(const Run& run) {

@@ -82,6 +82,8 @@ void run_preload(const Run& run);
 void run_python(const Run& run);
 uint64_t models_pool(const Setup& setup);
 void run_models(const Run& run);
+uint64_t loader_pool();
+void run_loader(const Run& run);
 void run_gpu(const Run& run);
 
 }  // namespace pinmem::bench
