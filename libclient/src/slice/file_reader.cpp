@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <filesystem>
 #include <random>
@@ -24,10 +25,10 @@ namespace pinmem::client {
 namespace {
 
 constexpr uint64_t kJobBytes = 2 * kMiB;
-// Memory bandwidth gives out before this many. Their buffers take 32 MiB.
+// Enough requests in flight for a disk, and memory bandwidth gives out before this many.
 constexpr size_t kMostReaders = 16;
-// A disk needs this many requests in flight, however few CPUs there are.
-constexpr size_t kLeastDiskReaders = 8;
+// How far beyond its place a misaligned piece is read, and so the most that one copy may move.
+constexpr size_t kShiftBytes = 64 * kKiB;
 
 using FilePieces = std::span<const pinmem_file_range>;
 
@@ -41,18 +42,30 @@ struct ReadJob {
     uint64_t begin() const { return pieces.front().offset; }
 };
 
-std::vector<pinmem_file_range> cut_at_grid(FilePieces ranges) {
+// In the files' order, with neighbours in both the file and the memory joined, and cut at the grid.
+std::vector<pinmem_file_range> pieces_of(FilePieces given) {
+    std::vector<pinmem_file_range> ranges(given.begin(), given.end());
+    const auto place = [](const auto& each) { return std::pair(each.fd, each.offset); };
+    std::ranges::sort(ranges, {}, place);
     std::vector<pinmem_file_range> pieces;
-    for (pinmem_file_range rest : ranges) {
-        while (rest.size > 0) {
-            const size_t size = std::min<uint64_t>(rest.size, kJobBytes - rest.offset % kJobBytes);
-            pieces.emplace_back(rest).size = size;
-            rest.offset += size;
-            rest.size -= size;
-            rest.data = static_cast<std::byte*>(rest.data) + size;
+    pinmem_file_range next{};  // what would continue the last piece
+    for (const pinmem_file_range& range : ranges) {
+        for (size_t done = 0; done < range.size;) {
+            const uint64_t offset = range.offset + done;
+            std::byte* const data = static_cast<std::byte*>(range.data) + done;
+            const size_t size =
+                std::min<uint64_t>(range.size - done, kJobBytes - offset % kJobBytes);
+            if (offset % kJobBytes != 0 && place(next) == std::pair(range.fd, offset) &&
+                next.data == data) {
+                pieces.back().size += size;
+            } else {
+                pieces.push_back({range.fd, 0, offset, size, data});
+            }
+            next = {range.fd, 0, offset + size, 0, data + size};
+            done += size;
         }
     }
-    std::ranges::sort(pieces, {}, [](const auto& each) { return std::pair(each.fd, each.offset); });
+    std::ranges::sort(pieces, {}, place);  // ranges may overlap in the file
     return pieces;
 }
 
@@ -134,23 +147,59 @@ private:
     void* base_ = MAP_FAILED;
 };
 
+// Where a direct read puts the file's bytes: first in the caller's memory, then in the buffer.
+struct Landing {
+    uint64_t begin = 0;  // in the file
+    std::span<std::byte> front;
+    std::span<std::byte> back;
+
+    std::span<std::byte> from(uint64_t offset) const {
+        const size_t at = offset - begin;
+        return at < front.size() ? front.subspan(at) : back.subspan(at - front.size());
+    }
+};
+
+// The kernel copies the vectors in their order, and none of them overlaps its own target.
+bool move_into_place(const pinmem_file_range& piece, const Landing& landing) {
+    std::array<iovec, kJobBytes / kShiftBytes + 2> to{};
+    std::array<iovec, to.size()> from{};
+    size_t count = 0;
+    for (size_t done = 0; done < piece.size; ++count) {
+        const std::span<std::byte> source = landing.from(piece.offset + done);
+        const size_t size = std::min({piece.size - done, source.size(), kShiftBytes});
+        to[count] = {static_cast<std::byte*>(piece.data) + done, size};
+        from[count] = {source.data(), size};
+        done += size;
+    }
+    return ::process_vm_readv(::gettid(), to.data(), count, from.data(), count, 0) ==
+           static_cast<ssize_t>(piece.size);
+}
+
 bool read_directly(const ReadJob& job, ReadBuffer& buffer) {
     const size_t page = system_page_size();
-    const uint64_t begin = round_down(job.begin(), page);
-    const size_t size = round_up(job.end, page) - begin;
+    Landing landing{round_down(job.begin(), page)};
+    const size_t size = round_up(job.end, page) - landing.begin;
     const pinmem_file_range& first = job.pieces.front();
-    const bool in_place = job.pieces.size() == 1 && first.size == size &&
-                          reinterpret_cast<uintptr_t>(first.data) % page == 0;
-    std::byte* const target = in_place ? static_cast<std::byte*>(first.data) : buffer.get();
-    if (target == nullptr || ::pread(job.direct_fd, target, size, static_cast<off_t>(begin)) <
-                                 static_cast<ssize_t>(job.end - begin)) {
+    const auto address = reinterpret_cast<uintptr_t>(first.data);
+    const bool in_place = job.pieces.size() == 1 && first.size == size && address % page == 0;
+    // Not all through the buffer: a disk was a fifth slower into memory that a CPU had just read.
+    if (job.pieces.size() == 1) {
+        const uintptr_t start = in_place ? address : round_up(address + kShiftBytes, page);
+        landing.front = {reinterpret_cast<std::byte*>(start),
+                         round_down(excess_over(address + first.size, start), page)};
+    }
+    if (!in_place) {
+        if (buffer.get() == nullptr) return false;
+        landing.back = {buffer.get(), size - landing.front.size()};
+    }
+    const std::array<iovec, 2> parts{
+        {{landing.front.data(), landing.front.size()}, {landing.back.data(), landing.back.size()}}};
+    if (::preadv(job.direct_fd, parts.data(), parts.size(), static_cast<off_t>(landing.begin)) <
+        static_cast<ssize_t>(job.end - landing.begin)) {
         return false;
     }
     return in_place || std::ranges::all_of(job.pieces, [&](const pinmem_file_range& piece) {
-               const iovec to{piece.data, piece.size};
-               const iovec from{target + (piece.offset - begin), piece.size};
-               return ::process_vm_readv(::gettid(), &to, 1, &from, 1, 0) ==
-                      static_cast<ssize_t>(piece.size);
+               return move_into_place(piece, landing);
            });
 }
 
@@ -221,8 +270,8 @@ private:
 
 size_t default_reader_count(bool from_disk) {
     cpu_set_t cpus;
-    if (::sched_getaffinity(0, sizeof(cpus), &cpus) < 0) return kMostReaders;  // over 1,024 CPUs
-    return std::clamp<size_t>(CPU_COUNT(&cpus), from_disk ? kLeastDiskReaders : 1, kMostReaders);
+    if (from_disk || ::sched_getaffinity(0, sizeof(cpus), &cpus) < 0) return kMostReaders;
+    return std::min<size_t>(CPU_COUNT(&cpus), kMostReaders);
 }
 
 void start_readers(ReadQueue& queue, size_t count, std::vector<std::jthread>& threads) {
@@ -243,7 +292,7 @@ void start_readers(ReadQueue& queue, size_t count, std::vector<std::jthread>& th
 }  // namespace
 
 Status read_files(std::span<const pinmem_file_range> ranges, const pinmem_read_options& options) {
-    const std::vector<pinmem_file_range> pieces = cut_at_grid(ranges);
+    const std::vector<pinmem_file_range> pieces = pieces_of(ranges);
     std::vector<ReadJob> jobs = group_into_jobs(pieces);
     uint64_t total = 0;
     for (const ReadJob& job : jobs) total += job.bytes;

@@ -94,6 +94,16 @@ TEST_F(ReadFiles, AnyRangesOfSeveralFilesArriveAndNothingElseIsWritten) {
     EXPECT_EQ(::lseek(file.fd.get(), 0, SEEK_CUR), kFileBytes);
 }
 
+TEST_F(ReadFiles, NeighbouringRangesArriveInAnyOrder) {
+    std::vector<pinmem_file_range> ranges;
+    for (size_t end = kFileBytes, size = 1; end > 0; end -= size, size = std::min(3 * size, end)) {
+        ranges.push_back({file.fd.get(), 0, end - size, size, slice.data() + 7 + end - size});
+    }
+    file.evict();
+    read_files(ranges);
+    EXPECT_TRUE(file.is_in(slice, 7));
+}
+
 TEST_F(ReadFiles, WhatIsNotCachedBypassesTheCacheAlsoWhenUnaligned) {
     file.evict();
     SKIP_UNLESS(file.cached_bytes() == 0, "/var/tmp is not on a disk");

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import math
 import os
 import re
 import sys
@@ -11,12 +12,12 @@ from typing import TypeAlias
 
 import torch
 
-from .. import _checks, _named, _once, _session, _slice
+from .. import _checks, _fences, _named, _once, _session, _slice
 from .._errors import Error, from_errno, invalid
 from .._source import Snapshot
 from ._checkpoint import PACKED, Checkpoint
-from ._memory import Views
-from ._model_layout import VERSION, Layout
+from ._memory import Loan
+from ._model_layout import VERSION, Layout, Placed
 
 _Progress: TypeAlias = Callable[[int, int], None] | None
 _TRIES = 3
@@ -59,13 +60,25 @@ def load_safetensors(
         with _progress_line(checkpoint) as progress:
             copy = _obtain(checkpoint, conversion, mode if shared else None, progress)
         if copy.metadata == layout.headers:
-            views = Views(copy.slice._held())
-            return {
-                name: views.tensor(tensor.stored.shape, tensor.dtype, tensor.at)
-                for name, tensor in chosen.items()
-            }
+            return _tensors_in(copy.slice, chosen)
         del copy
     raise _changed(checkpoint)
+
+
+def _tensors_in(filled: _slice.Slice, chosen: dict[str, Placed]) -> dict[str, torch.Tensor]:
+    """Without the checks of Slice.tensor(), which would be half of a later process's time."""
+    loan = Loan(None)
+    _fences.collect()
+    buffer = loan.lend(filled._held())
+    loan.hand_over()
+    return {
+        name: torch.frombuffer(buffer, dtype=dtype, count=math.prod(stored.shape), offset=at).view(
+            stored.shape
+        )
+        if stored.size > 0
+        else torch.empty(stored.shape, dtype=dtype, device="cpu")
+        for name, (_, stored, dtype, at) in chosen.items()
+    }
 
 
 def _obtain(
