@@ -1,9 +1,11 @@
 # It uses none of a distribution's macros for meson or systemd, so that any rpmbuild can build it.
 
-# scdoc comes from EPEL on RHEL.
+# On RHEL, gRPC and scdoc come from EPEL.
+%bcond_without kubernetes
 %bcond_without man
 
 %global units %{_prefix}/lib/systemd/system
+%global _build_id_links alldebug
 # Link-time optimisation is meson's to set up.
 %global _lto_cflags %{nil}
 %{!?meson_options:%global meson_options -Db_lto=true}
@@ -22,6 +24,11 @@ BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)
 BuildRequires:  pkgconfig(numa)
 BuildRequires:  pkgconfig(zlib)
+%if %{with kubernetes}
+BuildRequires:  pkgconfig(grpc++)
+BuildRequires:  pkgconfig(protobuf-lite)
+BuildRequires:  protobuf-compiler
+%endif
 %if %{with man}
 BuildRequires:  scdoc
 %endif
@@ -76,6 +83,18 @@ Requires:       pinmemd = %{version}-%{release}
 A prolog and an epilog that give each job the pinned memory that it booked,
 and a task prolog that serves unmodified programs.
 
+%if %{with kubernetes}
+%package device-plugin
+Summary:        Kubernetes device plugin of the pinned memory service
+Requires:       pinmemd%{?_isa} = %{version}-%{release}
+Requires(post): systemd
+Requires(preun): systemd
+
+%description device-plugin
+Offers the pools of pinmemd to Kubernetes, so that a pod can book pinned memory
+and gets a socket of its own.
+%endif
+
 %prep
 %setup -q
 
@@ -83,12 +102,15 @@ and a task prolog that serves unmodified programs.
 %set_build_flags
 meson setup build --buildtype=plain --prefix=%{_prefix} --libdir=%{_libdir} \
     --libexecdir=%{_libexecdir} -Db_pie=true -Dtests=false \
+    -Dkubernetes=%{?with_kubernetes:enabled}%{!?with_kubernetes:disabled} \
     -Dunity=on -Dunity_size=100 %{meson_options}
 meson compile -C build %{?_smp_mflags}
 
 %install
 meson install -C build --no-rebuild --destdir %{buildroot}
-%if %{without man}
+%if %{with man}
+gzip -9n %{buildroot}%{_mandir}/man*/*
+%else
 rm -rf %{buildroot}%{_mandir}
 %endif
 # A Debian builder has its units there.
@@ -126,6 +148,18 @@ systemctl --no-reload disable pinmemd.service pinmem-metrics.timer >/dev/null 2>
 
 %postun -n pinmemd
 [ "$1" != 0 ] || [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+
+%if %{with kubernetes}
+%post device-plugin
+[ "$1" != 1 ] || systemctl --no-reload preset pinmem-device-plugin.service >/dev/null 2>&1 || :
+[ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+
+%posttrans device-plugin
+[ ! -d /run/systemd/system ] || systemctl try-restart pinmem-device-plugin.service || :
+
+%preun device-plugin
+[ "$1" != 0 ] || systemctl disable --now pinmem-device-plugin.service >/dev/null 2>&1 || :
+%endif
 
 %post -n libpinmem -p /sbin/ldconfig
 %postun -n libpinmem -p /sbin/ldconfig
@@ -175,6 +209,15 @@ systemctl --no-reload disable pinmemd.service pinmem-metrics.timer >/dev/null 2>
 %dir %{_libexecdir}/pinmem
 %{_libexecdir}/pinmem/slurm-*
 %{_datadir}/pinmem/slurm
+
+%if %{with kubernetes}
+%files device-plugin
+%{_bindir}/pinmem-device-plugin
+%{units}/pinmem-device-plugin.service
+%if %{with man}
+%{_mandir}/man8/pinmem-device-plugin.8*
+%endif
+%endif
 
 %changelog
 * Fri Dec 25 2026 Pinmem maintainers <maintainers@users.noreply.pinmem.example> - 0.1.0-1
