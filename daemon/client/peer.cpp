@@ -6,9 +6,11 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <mutex>
 #include <sstream>
 
 #include "common/files.hpp"
+#include "daemon/base/log.hpp"
 #include "daemon/base/process.hpp"
 
 namespace pinmem::client {
@@ -90,8 +92,17 @@ Status read_files(core::Identity& identity) {
     if (!stat || !cgroup) {
         if (!process_exists(identity.pid)) return gone(identity.pid);
         const Error& error = stat ? cgroup.error() : stat.error();
-        if (error.code == ENOENT || error.code == EACCES || error.code == EPERM) return {};
-        return fail(error.code, "pinmemd ", error.message);
+        if (error.code != ENOENT && error.code != EACCES && error.code != EPERM) {
+            return fail(error.code, "pinmemd ", error.message);
+        }
+        static std::once_flag said;
+        std::call_once(said, [&] {
+            log::warning(
+                "{}; cgroup quotas and guarantees miss the clients that /proc hides (run pinmemd "
+                "without ProtectProc=, or in the group that /proc's gid= option names)",
+                error.message);
+        });
+        return {};
     }
     parse_stat(*stat, identity);
     identity.cgroup = parse_cgroup(*cgroup);
@@ -127,7 +138,16 @@ Result<Fd> open_peer(int socket, uint32_t pid) {
     socklen_t size = sizeof(fd);
     if (getsockopt(socket, SOL_SOCKET, kPeerPidfd, &fd, &size) < 0 && errno == ENOPROTOOPT) {
         fd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
-        if (fd < 0 && (errno == ENOSYS || errno == EPERM)) return Fd();
+        if (fd < 0 && (errno == ENOSYS || errno == EPERM)) {
+            static std::once_flag said;
+            std::call_once(said, [cause = errno_text(errno)] {
+                log::warning(
+                    "pidfd_open failed: {}; a pid that is reused while its client is identified "
+                    "goes unnoticed (allow the call in pinmemd's seccomp profile)",
+                    cause);
+            });
+            return Fd();
+        }
     }
     if (fd >= 0) return Fd(fd);
     if (errno == ESRCH || errno == EINVAL) return gone(pid);

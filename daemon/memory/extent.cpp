@@ -30,6 +30,16 @@ bool lock_range(char* start, uint64_t bytes) {
     return TEMP_FAILURE_RETRY(syscall(SYS_mlock, start, bytes)) == 0;
 }
 
+// For pages that are allocated, and that nobody else can take away yet.
+bool populate(char* start, uint64_t bytes) {
+    if (advise(start, bytes, MADV_POPULATE_WRITE)) return true;
+    if (errno != EINVAL) return false;
+    // Before Linux 5.14, each page takes a fault.
+    const auto page = static_cast<uint64_t>(getpagesize());
+    for (uint64_t at = 0; at < bytes; at += page) static_cast<volatile char*>(start)[at] = 0;
+    return true;
+}
+
 bool collapse(char* start, uint64_t bytes) {
     // It wants a page to start from, and says EAGAIN while that page is briefly in other use.
     if (!advise(start, 1, MADV_POPULATE_WRITE)) return false;
@@ -152,9 +162,7 @@ Status Extent::fill_step(uint64_t offset) {
     if (material_.is_hugetlb()) return {};
 
     // On shmem, fallocate does not zero. Locking in steps keeps our other mmap calls from waiting.
-    if (!advise(start, step, MADV_POPULATE_WRITE)) {
-        return system_error(errno, "cannot populate an extent");
-    }
+    if (!populate(start, step)) return system_error(errno, "cannot populate an extent");
     if (locked_ && !lock_range(start, step)) {
         locked_ = false;
         syscall(SYS_munlock, base_, offset);

@@ -23,6 +23,8 @@ void check_daemon(Manager& manager, const Json& summary, Findings& findings);
 void check_accounts(const Json& summary, Findings& findings);
 // What can be told of hugepages and io_uring without the daemon.
 void check_machine(Findings& findings);
+// What the kernel lacks of the features that pinmem can do without, and what follows.
+void check_kernel(Findings& findings);
 void check_hand_out(const Client& client, Findings& findings);
 void check_gpu(const Client& client, Findings& findings);
 

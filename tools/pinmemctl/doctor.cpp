@@ -96,6 +96,7 @@ Status doctor(const Invocation& invocation) {
             findings.push_back({kSkipped, check, "needs the bus"});
         }
     }
+    check_kernel(findings);
 
     if (const auto client = connect_client(invocation)) {
         findings.push_back({kOk, "socket", "connected"});

@@ -5,6 +5,7 @@ admin_test = executable(
     'control_test.cpp',
     'load_test.cpp',
     'node.cpp',
+    'old_kernel_test.cpp',
     'pinmemctl_test.cpp',
     'shared_node_test.cpp',
   ),

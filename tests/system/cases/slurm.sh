@@ -1,89 +1,31 @@
 # shellcheck shell=bash
-# Debian's slurmctld and two slurmd, set up from the shipped examples and from what doctor prints.
-# Both nodes share the guest's one pinmemd, so only a test of host lists uses the second.
+# The Slurm hooks, under real jobs.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
 PACKAGES=workloads
+CASE_TIMEOUT=600
+PATIENCE=180
 
-readonly examples=/usr/local/share/pinmem/slurm
-readonly settings=/etc/default/pinmem-slurm
+# shellcheck source=tests/system/guest/slurm.sh
+source "${BASH_SOURCE[0]%/*}/../guest/slurm.sh"
+
 declare -A JOB
 
 setup() {
-    echo TIMEOUT=60 >$settings # emulation is slow
+    echo TIMEOUT=60 >$settings
     scancel --user=nobody
     await queue_is_empty
     fresh_service "$DEFAULT_CONFIG$(<$examples/slurm.toml)"
 }
 
-file_setup() {
-    local advice node_values
-    fresh_service
-    advice=$(pinmemctl doctor) || true
-    node_values=$(grep -o 'Gres=pinmem:[^ ]* MemSpecLimit=[0-9]*' <<<"$advice")
-    expect_eq "$node_values" "Gres=pinmem:128M MemSpecLimit=128"
-    grep -o 'Name=pinmem Count=[^ ]* Flags=CountOnly' <<<"$advice" >/etc/slurm/gres.conf
-    echo 'Name=other Count=4 Flags=CountOnly' >>/etc/slurm/gres.conf
-    echo ConstrainRAMSpace=yes >/etc/slurm/cgroup.conf
+file_setup() { start_slurm; }
+file_teardown() { stop_slurm; }
 
-    local node="NodeAddr=127.0.0.1 CPUs=8 RealMemory=1500 ${node_values/Gres=/Gres=other:4,}"
-    sed 's|/usr/libexec|/usr/local/libexec|; s/^GresTypes=/&other,/; /^#TaskProlog/s/#//' \
-        $examples/slurm.conf.example >/etc/slurm/slurm.conf
-    cat >>/etc/slurm/slurm.conf <<END
-ClusterName=test
-SlurmctldHost=guest(127.0.0.1)
-SlurmUser=slurm
-StateSaveLocation=/var/lib/slurm/slurmctld
-SlurmdSpoolDir=/var/lib/slurm/slurmd/%n
-SlurmctldPidFile=/run/slurmctld.pid
-SlurmdPidFile=/run/slurmd-%n.pid
-SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU=64
-TaskPlugin=task/cgroup
-MessageTimeout=60
-NodeName=n1 Port=6818 $node
-NodeName=n2 Port=6819 $node
-PartitionName=one Nodes=n1 Default=YES
-PartitionName=both Nodes=n[1-2]
-END
-    # Slurm resolves no name, not even localhost, on a machine whose only address is 127.0.0.1.
-    ip address add 127.0.0.2/8 dev lo
-    systemctl start munge slurmctld
-    for node in n1 n2; do
-        systemd-run --quiet --unit="slurmd-$node" --property=Delegate=yes slurmd -D -N "$node"
-    done
-    await nodes_are_idle
-}
-
-file_teardown() {
-    scancel --user=nobody
-    systemctl stop slurmd-n1 slurmd-n2 slurmctld munge
-    ip address del 127.0.0.2/8 dev lo
-    rm -f $settings
-}
-
-# As wait_for, but Slurm takes longer, and its commands cost too much to repeat that fast.
-await() {
-    local deadline=$((SECONDS + 120)) output
-    until output=$("$@" 2>&1); do
-        ((SECONDS < deadline)) || fail "gave up waiting for '$*': $output $(hook_warnings)"
-        sleep 1
-    done
-}
-
-nodes_are_idle() { prints "2 idle" sinfo --noheader --partition=both --format='%D %T'; }
-queue_is_empty() { prints "" squeue --noheader; }
 has_ended() {
     local queue
     queue=$(squeue --noheader --format=%i) && ! grep -qx "${JOB[$1]}" <<<"$queue"
 }
 submit() { "${AS_NOBODY[@]}" sbatch --parsable "$@"; }
-hook_warnings() {
-    journalctl --quiet --output=cat --identifier=pinmem-slurm --priority=warning --since="@$CASE_START"
-}
 hooks_warned() { [[ $(hook_warnings) =~ $1 ]]; }
 
 # The limits of the rules that prologs have set, in MiB, rising.

@@ -5,11 +5,23 @@
 setup() { systemctl --quiet is-active pinmemd.service || start_service; }
 file_setup() { fresh_service; }
 
+needs_systemd_250() {
+    (($(systemctl --version | awk '{ print $2; exit }') >= 250)) || skip "needs systemd-analyze 250"
+}
+
+# systemd ignores a setting that it does not know. Only this one is newer than 247.
+case_systemd_knows_the_settings() {
+    expect_eq "$(journalctl --quiet --boot --output=cat _PID=1 | grep 'pinmem.*ignoring' |
+        grep -v PrivateIPC)" ""
+}
+
 case_the_units_are_valid() {
+    needs_systemd_250
     expect_eq "$(systemd-analyze verify --man=no --recursive-errors=no pinmemd.service 2>&1)" ""
 }
 
 case_exposure_is_at_most_1_5() {
+    needs_systemd_250
     systemd-analyze security --no-pager --threshold=15 pinmemd.service
 }
 
