@@ -1,10 +1,13 @@
 // What the daemon does to the kernel's hugepage pool. These tests count the whole machine's pages.
+#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "common/address_space.hpp"
 #include "common/files.hpp"
+#include "common/page_sizes.hpp"
 #include "tests/integration/clients.hpp"
 #include "tests/integration/injector.hpp"
 #include "tests/integration/kernel_pages.hpp"
@@ -72,7 +75,7 @@ TEST_F(Hugepages, ThatAreReservedServeAnUnprivilegedDaemon) {
 // While the kernel has surplus pages, it takes away each page or reservation that is given up.
 TEST_F(Hugepages, ThatAreSomebodysSurplusDoNotDrainThePool) {
     std::optional<AddedPages> pages(3);
-    Mapping in_use(-1, 3 * kHugePage, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_HUGETLB);
+    Mapping in_use(-1, 3 * kHugePage, PROT_READ | PROT_WRITE, kAnonymousHugePages);
     fill(in_use.bytes(), 'a');
     pages.reset();
     const Daemon daemon(hugetlb_pool());
@@ -209,21 +212,45 @@ TEST_F(Hugepages, ComeBackAfterAClientWithPinsIsKilled) {
 }
 
 TEST_F(Hugepages, OfOneGibibyteServeBesideSmallOnes) {
-    SKIP_UNLESS(can_grow_hugepages(kGiB), "no 1 GiB pages");
-    const AddedPages giant(1, kGiB);
-    SKIP_UNLESS(giant.count() == 1, "the kernel found no free, contiguous 1 GiB");
-    const Daemon daemon({.config = pool_toml("16M") + pool_toml("1G", "page_size = '1G'")});
+    // A kernel with 64 KiB base pages has those in their place.
+    const uint64_t page = can_grow_hugepages(512 * kMiB) ? 512 * kMiB : kGiB;
+    SKIP_UNLESS(can_grow_hugepages(page), "no 1 GiB pages");
+    const AddedPages giant(1, page);
+    SKIP_UNLESS(giant.count() == 1, "the kernel found no free, contiguous " + format_size(page));
+    const Daemon daemon(
+        {.config = pool_toml("16M") + pool_toml(concat(page), concat("page_size = ", page))});
     const Client client(daemon);
     EXPECT_EQ(client.acquire(1).bytes().size(), kHugePage);
     for (int round = 0; round < 2; ++round) {
-        const Slice slice = client.acquire(1, {.page_size = kGiB});
-        ASSERT_EQ(slice.bytes().size(), kGiB);
-        EXPECT_EQ(slice.info().page_size, kGiB);
-        EXPECT_EQ(reinterpret_cast<uintptr_t>(slice.bytes().data()) % kGiB, 0U);
+        const Slice slice = client.acquire(1, {.page_size = page});
+        ASSERT_EQ(slice.bytes().size(), page);
+        EXPECT_EQ(slice.info().page_size, page);
+        EXPECT_EQ(reinterpret_cast<uintptr_t>(slice.bytes().data()) % page, 0U);
         EXPECT_TRUE(is_all(slice.bytes().last(kMiB), 0));
         fill(slice.bytes().last(kMiB), 'x');
-        EXPECT_EQ(client.stats().process_bytes, kGiB);
+        EXPECT_EQ(client.stats().process_bytes, page);
     }
+}
+
+// For a child: from here on it sees `from` in place of `to`.
+void cover(const std::string& from, const char* to) {
+    must_call(unshare(CLONE_NEWNS), "unshare");
+    must_call(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
+    must_call(mount(from.c_str(), to, nullptr, MS_BIND, nullptr), "mount");
+}
+
+TEST(TransparentHugepages, OfAnotherSizeAreRefusedWithTheReason) {
+    const char* const setting = "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size";
+    SKIP_UNLESS(exists(setting), "no transparent hugepages");
+    SKIP_UNLESS(run({"unshare", "--mount", "true"}).status == 0, "needs a mount namespace");
+    const TempDir files;
+    put_file(files / "size", concat(512 * kMiB));
+    Daemon daemon({.config = pool_toml("8M", "backing = 'thp'"),
+                   .start = DaemonOptions::Start::kLater,
+                   .before_exec = [&] { cover(files / "size", setting); }});
+    daemon.launch();
+    EXPECT_EQ(daemon.wait_for_exit(), 1);
+    EXPECT_CONTAINS(daemon.log(), "transparent hugepages have 512 MiB");
 }
 
 // In a mount namespace of its own, the daemon sees a cgroup of 32 MiB, mounted with `options`.
@@ -233,13 +260,9 @@ DaemonOptions in_small_cgroup(std::string_view size, const TempDir& files, const
     put_file(files / "cgroup", "0::/\n");
     DaemonOptions daemon = hugetlb_pool(size);
     daemon.before_exec = [&files] {
-        must_call(unshare(CLONE_NEWNS), "unshare");
-        must_call(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
-        for (const auto& [from, to] : {std::pair("", "/sys/fs/cgroup"),
-                                       {"mounts", "/proc/self/mounts"},
-                                       {"cgroup", "/proc/self/cgroup"}}) {
-            must_call(mount((files / from).c_str(), to, nullptr, MS_BIND, nullptr), "mount");
-        }
+        cover(files / "", "/sys/fs/cgroup");
+        cover(files / "mounts", "/proc/self/mounts");
+        cover(files / "cgroup", "/proc/self/cgroup");
     };
     return daemon;
 }
@@ -293,8 +316,35 @@ void expect_a_reader_cannot_write(const Daemon& daemon, const std::string& name,
     EXPECT_EQ(in_child(reader), 128 + SIGSEGV);
 }
 
+// Where the kernel shares no table, a giant would only cost its client more system calls.
+TEST_F(Hugepages, MakeGiantsExactlyWhereTheKernelSharesTheirTables) {
+    const AddedPages pages(2);
+    const auto probe = [] {
+        const Fd file(::memfd_create("span", MFD_CLOEXEC | MFD_HUGETLB | MFD_HUGE_2MB));
+        const auto map_and_touch = [&] {
+            std::byte* span = must(reserve_aligned(kGiB, kGiB));
+            EXPECT_EQ(::mmap(span, kGiB, PROT_READ | PROT_WRITE,
+                             MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file.get(), 0),
+                      span);
+            must_call(::madvise(span, 1, MADV_POPULATE_WRITE), "madvise");
+            return span;
+        };
+        map_and_touch()[kHugePage] = std::byte{1};
+        unsigned char present = 0;
+        must_call(::mincore(map_and_touch() + kHugePage, 1, &present), "mincore");
+        EXPECT_EQ(present == 1, page_tables_can_be_shared());
+    };
+    EXPECT_EQ(in_child(probe), 0);
+
+    const Bus bus;
+    const Daemon daemon(
+        {.config = pool_toml("16M", "backing = 'hugetlb'\ngiants = true"), .bus = &bus});
+    EXPECT_EQ(bus.list("ListPools").at(0)["Giants"].number == 1, page_tables_can_be_shared());
+}
+
 TEST_F(Hugepages, InAGiantNeedNoFaultsAndAreAsSafeAsAnyOthers) {
     SKIP_UNLESS(!kSanitized, "a sanitizer's shadow memory takes page faults");
+    SKIP_UNLESS(page_tables_can_be_shared(), "giants need base pages of 4 KiB");
     SKIP_UNLESS(read_kib_field("/proc/meminfo", "MemAvailable") >= 8 * kGiB, "needs 8 GiB of RAM");
     const AddedPages reserved(4 * kGiB / kHugePage);
     SKIP_UNLESS(reserved.count() * kHugePage == 4 * kGiB, "the kernel found no 4 GiB of hugepages");

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/files.hpp"
+#include "common/page_sizes.hpp"
 
 namespace pinmem::test {
 namespace {
@@ -36,7 +37,7 @@ AddedPages::~AddedPages() {
 
 SparePages::SparePages() {
     if (const int64_t pages = count(); pages > 0) {
-        reservation_.emplace(-1, pages * kHugePage, PROT_READ, MAP_ANONYMOUS | MAP_HUGETLB);
+        reservation_.emplace(-1, pages * kHugePage, PROT_READ, kAnonymousHugePages);
     }
 }
 
@@ -46,6 +47,7 @@ int64_t SparePages::count() {
 }
 
 bool can_collapse() {
+    if (transparent_hugepage_size() != kHugePage) return false;
     RawSlice slice{.grant = {.bytes = kHugePage, .alignment = kHugePage, .extents = {{kHugePage}}}};
     slice.fds.emplace_back(::memfd_create("probe", MFD_CLOEXEC));
     must_call(::ftruncate(slice.fds[0].get(), kHugePage), "ftruncate");

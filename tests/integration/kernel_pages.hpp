@@ -2,11 +2,16 @@
 // exclusively.
 #pragma once
 
+#include <linux/mman.h>
+
 #include <optional>
 
 #include "tests/integration/clients.hpp"
 
 namespace pinmem::test {
+
+// For mmap. The kernel's default size need not be kHugePage.
+inline constexpr int kAnonymousHugePages = MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB;
 
 // Grows the pool, as an administrator would.
 class AddedPages {

@@ -1,6 +1,7 @@
 // The kernel's behaviour that the design rests on, without a daemon. A failure here means that this
 // kernel breaks an assumption, and explains failures elsewhere.
 #include <fcntl.h>
+#include <linux/memfd.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -31,8 +32,8 @@ protected:
             SKIP_UNLESS_HUGEPAGES();
             pages_.emplace(kSize / kHugePage);
         }
-        file_.reset(::memfd_create(
-            "fact", MFD_CLOEXEC | MFD_ALLOW_SEALING | (GetParam() ? MFD_HUGETLB : 0)));
+        file_.reset(::memfd_create("fact", MFD_CLOEXEC | MFD_ALLOW_SEALING |
+                                               (GetParam() ? MFD_HUGETLB | MFD_HUGE_2MB : 0)));
         ASSERT_EQ(::fallocate(file_.get(), 0, 0, kSize), 0);
     }
 
@@ -149,7 +150,7 @@ TEST(KernelHugetlb, PagesInUseSurviveAShrinkOfThePoolAndThenLeaveIt) {
     const SparePages spare;
     const int64_t first = hugepage_count();
     std::optional<AddedPages> pages(1);
-    Mapping mapping(-1, kHugePage, kReadWrite, MAP_ANONYMOUS | MAP_HUGETLB);
+    Mapping mapping(-1, kHugePage, kReadWrite, kAnonymousHugePages);
     fill(mapping.bytes(), 'a');
     pages.reset();
     EXPECT_EQ(hugepage_count(), first + 1);

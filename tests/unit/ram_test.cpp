@@ -23,6 +23,16 @@ TEST(Ram, PoolOfAllThereIsIsRefusedBeforeAnyIsTaken) {
     EXPECT_NE(source.error().message.find("can be spared now"), std::string::npos);
 }
 
+TEST(Ram, HugepagesThatTheKernelLacksAreRefusedWithTheSizesThatItHas) {
+    SKIP_UNLESS(!hugepage_sizes().empty(), "the kernel has no hugetlb");
+    const test::TempDir dir;
+    KernelPools kernel(dir / "record");
+    const auto source = open_source({4 * kMiB, nodes()[0], 4 * kMiB, Backing::kHugetlb}, kernel);
+    ASSERT_FALSE(source);
+    EXPECT_CONTAINS(source.error().message,
+                    "no such pages: set page_size to " + format_size(hugepage_sizes().front()));
+}
+
 TEST(Ram, TightestCgroupAboveCountsWithoutItsPageCache) {
     const test::TempDir dir;
     const auto write = [&](const std::string& name, std::string_view text) {

@@ -6,6 +6,7 @@
 #include <pinmem/heap.hpp>
 
 #include "common/files.hpp"
+#include "common/page_sizes.hpp"
 #include "tests/gpu/kit/device.hpp"
 
 namespace pinmem::kit {
@@ -85,11 +86,14 @@ Step copy_step(const std::string& backing) {
 }
 
 Json check_giants(const Context& context) {
+    if (!page_tables_can_be_shared()) throw Skip("giants need base pages of 4 KiB");
     return check_copy(context, 4 * kGiB, kGiB + kSlice, "backing = 'hugetlb'\ngiants = true", kGiB);
 }
 
 Json check_gigantic_pages(const Context& context) {
-    return check_copy(context, 2 * kGiB, 2 * kGiB, "backing = 'hugetlb'\npage_size = '1G'", kGiB);
+    const uint64_t page = test::exists(test::hugepage_file("", 512 * kMiB)) ? 512 * kMiB : kGiB;
+    return check_copy(context, 2 * page, 2 * page,
+                      concat("backing = 'hugetlb'\npage_size = ", page), page);
 }
 
 Json check_read_only(const Context& context) {
@@ -308,7 +312,7 @@ std::vector<Step> checks() {
         copy_step("thp"),
         copy_step("shmem"),
         {"copy-giants", "the same with a giant", check_giants, 2},
-        {"copy-1g-pages", "the same on 1 GiB pages", check_gigantic_pages, 2},
+        {"copy-1g-pages", "the same on pages of 1 GiB, or of 512 MiB", check_gigantic_pages, 2},
         {"read-only", "a read-only slice is registered, and stays read-only", check_read_only},
         {"fences", "a block is not reused during its copy", check_fences},
         {"capture", "acquire, release and fences during a graph capture", check_capture},

@@ -1,4 +1,5 @@
 // The kit's measurements. Each figure is the median of a few rounds in one warm process.
+#include <linux/mman.h>
 #include <sys/mman.h>
 
 #include <thread>
@@ -6,6 +7,7 @@
 #include "common/address_space.hpp"
 #include "common/amount.hpp"
 #include "common/gpu/library.hpp"
+#include "common/page_sizes.hpp"
 #include "daemon/memory/numa.hpp"
 #include "tests/bench/hugepages.hpp"
 #include "tests/gpu/kit/device.hpp"
@@ -58,13 +60,14 @@ void touch_in_parallel(Bytes memory, int node) {
 
 Ready map_pages(uint64_t bytes, bool huge) {
     constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-    std::byte* base = must(reserve_aligned(bytes, test::kHugePage));
+    static const uint64_t alignment = transparent_hugepage_size();
+    std::byte* base = must(reserve_aligned(bytes, alignment));
     Ready ready{{base, [bytes](std::byte* mapped) { munmap(mapped, bytes); }}};
     const auto map = [&](int flags) {
         return mmap(base, bytes, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | flags, -1,
                     0) != MAP_FAILED;
     };
-    if (huge && map(MAP_HUGETLB)) return {ready.data, "hugetlb"};
+    if (huge && map(MAP_HUGETLB | MAP_HUGE_2MB)) return {ready.data, "hugetlb"};
     expect(map(0), system_error(errno, "mmap").message);
     if (huge) madvise(base, bytes, MADV_HUGEPAGE);
     if (huge) ready.pages = "thp";

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "common/files.hpp"
+#include "libclient/preload/populate.hpp"
 #include "tests/integration/preload/fixture.hpp"
 
 namespace pinmem::test {
@@ -164,6 +165,27 @@ TEST_F(Preload, OnlyALargeUntouchedAnonymousRangeIsPopulated) {
             EXPECT_LT(resident_pages(memory), 90U);
         }
     });
+}
+
+TEST(PreloadPopulating, CoversARangeOnceAndSplitsNoHugepageAmongThreads) {
+    constexpr uintptr_t kBegin = 4 * kGiB - 9 * kMiB;
+    for (const size_t hugepage : {2 * kMiB, 32 * kMiB, 512 * kMiB}) {
+        for (const uintptr_t end : {kBegin + 33 * kMiB, 5 * kGiB, 5 * kGiB + 509 * kMiB}) {
+            uintptr_t done = kBegin;
+            for (uintptr_t at = round_down(kBegin, preload::kChunk); at < end;
+                 at += preload::kChunk) {
+                const auto [from, bytes] = preload::part_to_populate(at, kBegin, end, hugepage);
+                if (bytes == 0) continue;
+                ASSERT_EQ(from, done);
+                const uintptr_t page = round_down(from, hugepage);
+                const bool in_hugepage = page >= kBegin && page + hugepage <= end;
+                EXPECT_TRUE(!in_hugepage || from == page) << "a second thread would fault it";
+                EXPECT_LE(bytes, std::max(preload::kChunk, in_hugepage ? hugepage : 0));
+                done += bytes;
+            }
+            EXPECT_EQ(done, end);
+        }
+    }
 }
 
 TEST_F(Preload, ASliceOfTheProgramsOwnLibpinmemCountsOnce) {
