@@ -78,6 +78,9 @@ Status check_holds(const Client& client, const Slice& slice, const Source& sourc
         unlike = fmt::format("with mode {:o}", listed->mode);
     } else if (wanted.ttl_ms != 0 && listed->ttl_left_ms == 0) {
         unlike = "with no time to live";
+    } else if (const bool evictable = (info.flags & PINMEM_SLICE_EVICTABLE) != 0;
+               evictable != ((wanted.flags & PINMEM_EVICTABLE) != 0)) {
+        unlike = evictable ? "is evictable" : "is not evictable";
     } else if (wanted.placement == PINMEM_PLACE_NODE && info.size > 0 &&
                wanted.target != info.node) {
         unlike = concat("not on node ", wanted.target);
@@ -116,8 +119,9 @@ Status check_room(const Client& client, const Source& source, const Slice& old,
         if (options.timeout_ms != 0) return limit;
         return excess_over(limit, excess_over(used, in_use ? 0 : listed->size));
     };
-    const uint64_t room = std::min(left(stats.capacity_bytes, stats.leased_bytes),
-                                   left(stats.user_limit, stats.user_bytes));
+    const uint64_t room =
+        std::min(left(stats.capacity_bytes, stats.leased_bytes - stats.evictable_bytes),
+                 left(stats.user_limit, stats.user_bytes));
     if (source.size > room) {
         return fail(ENOSPC, source.path, " has ", format_size(source.size),
                     ", and the pools and your quota have room for ", format_size(room),
@@ -202,6 +206,7 @@ Result<pinmem_acquire_options> options_for(const Invocation& invocation) {
                     "\" is not read and write bits that let the owner read, such as 600 or 644");
     }
     if (!invocation.has("--mode")) options.mode = 0;  // the default, and any existing mode will do
+    if (invocation.has("--evictable")) options.flags |= PINMEM_EVICTABLE;
     if (invocation.has("--node")) {
         options.flags |= PINMEM_STRICT;
         options.placement = PINMEM_PLACE_NODE;
@@ -263,20 +268,22 @@ Status load(const Invocation& invocation) {
 }  // namespace
 
 Commands load_commands() {
-    return {{"load",
-             "Read a file into a persistent named slice",
-             load,
-             {{.name = "FILE", .help = "A regular file", .required = true},
-              {"--name", "The slice's name (default: the file's)"},
-              {"--mode", "Who may open it, as for chmod (default: 600)"},
-              {"--ttl", "Remove it after this long, such as 12h", Type::kDuration},
-              {"--node", "Put it on this NUMA node", Type::kNumber},
-              {"--wait", "Wait this long for room, or for another load", Type::kDuration},
-              {"--replace", "If the name holds something else, remove that first", Type::kFlag}},
-             "The slice stays, charged to you, until `pinmemctl rm`. It survives a restart of the\n"
-             "service, but a reboot or a stop of the service ends it.\n"
-             "If the name already holds this file, unchanged and as the options ask, nothing is\n"
-             "done."}};
+    return {
+        {"load",
+         "Read a file into a persistent named slice",
+         load,
+         {{.name = "FILE", .help = "A regular file", .required = true},
+          {"--name", "The slice's name (default: the file's)"},
+          {"--mode", "Who may open it, as for chmod (default: 600)"},
+          {"--evictable", "Let it go when nobody maps it and its memory is needed", Type::kFlag},
+          {"--ttl", "Remove it after this long, such as 12h", Type::kDuration},
+          {"--node", "Put it on this NUMA node", Type::kNumber},
+          {"--wait", "Wait this long for room, or for another load", Type::kDuration},
+          {"--replace", "If the name holds something else, remove that first", Type::kFlag}},
+         "The slice stays, charged to you, until `pinmemctl rm`. It survives a restart of the\n"
+         "service, but a reboot or a stop of the service ends it.\n"
+         "If the name already holds this file, unchanged and as the options ask, nothing is\n"
+         "done."}};
 }
 
 }  // namespace pinmem::ctl

@@ -168,11 +168,11 @@ static PyObject* client_stats(Client* self, PyObject* Py_UNUSED(args)) {
     WITHOUT_GIL(code = pinmem_get_stats(self->client, &stats));
     if (failed(code)) return NULL;
     return Py_BuildValue(
-        "{" U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 "}", FIELD(stats, capacity_bytes),
+        "{" U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 U64 "}", FIELD(stats, capacity_bytes),
         FIELD(stats, ready_bytes), FIELD(stats, refilling_bytes), FIELD(stats, leased_bytes),
         FIELD(stats, missing_bytes), FIELD(stats, process_bytes), FIELD(stats, process_limit),
         FIELD(stats, user_bytes), FIELD(stats, user_limit), FIELD(stats, headroom_bytes),
-        FIELD(stats, page_size), FIELD(stats, uid));
+        FIELD(stats, page_size), FIELD(stats, uid), FIELD(stats, evictable_bytes));
 }
 
 static PyMethodDef methods[] = {

@@ -107,8 +107,8 @@ class Session:
     def new_heap(
         self, initial: int, maximum: int, cache: int, inherit: bool | None = None
     ) -> _native.Heap:
-        flags = [flag] if (flag := self.fork_flag(inherit)) else []
-        heap = _native.Heap(self.client, self.registration, initial, maximum, cache, *flags)
+        flags = self.fork_flag(inherit)
+        heap = _native.Heap(self.client, self.registration, initial, maximum, cache, flags)
         _all_heaps.add(heap)
         if self.registers:
             _registration.heaps.add(heap)
@@ -254,6 +254,7 @@ class Stats:
     headroom_bytes: int | None
     page_size: int
     uid: int
+    evictable_bytes: int = 0
 
 
 def stats() -> Stats:

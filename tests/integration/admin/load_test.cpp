@@ -61,6 +61,16 @@ TEST_F(Load, KeepsEveryByteAndTheExactSizeAfterItExits) {
     EXPECT_CONTAINS(node.ok({"list"}), "weights.bin (ends in 1h5");
 }
 
+TEST_F(Load, AnEvictableFileMakesWayAndIsNotTakenForOneThatStays) {
+    put_file(file, "");
+    must_call(::truncate(file.c_str(), 40 * kMiB), "truncate");
+    node.ok({"load", file, "--name", "cached", "--evictable"});
+    EXPECT_CONTAINS(node.ok({"load", file, "--name", "cached", "--evictable"}), "already holds");
+    EXPECT_CONTAINS(node.ctl({"load", file, "--name", "cached"}).err, "but is evictable");
+    node.ok({"load", file, "--name", "kept"});
+    EXPECT_EQ(names(), R"(["kept"])");
+}
+
 TEST_F(Load, DrawsAProgressBarOnlyOnATerminalAndErasesIt) {
     Terminal terminal;
     SKIP_UNLESS(terminal.fd() >= 0, "needs a pseudo-terminal");

@@ -13,6 +13,7 @@
 #include "common/files.hpp"
 #include "tests/integration/admin/node.hpp"
 #include "tests/integration/admin/terminal.hpp"
+#include "tests/integration/clients.hpp"
 #include "tests/integration/injector.hpp"
 #include "tests/support/drivers/control.hpp"
 
