@@ -12,7 +12,7 @@ namespace {
 // By default readers go first, and busy threads would keep a fork waiting for ever.
 pthread_rwlock_t gate_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 std::mutex list_mutex;  // taken only inside the gate, so a child finds it unlocked
-ParentOnly* first = nullptr;
+ParentOnly* first_parent_only = nullptr;
 std::atomic<uint64_t> generation = 0;
 
 void before_fork() {
@@ -57,8 +57,8 @@ ForkGate::~ForkGate() {
 
 void ParentOnly::enlist(const ForkGate& /*gate*/) {
     const std::scoped_lock lock(list_mutex);
-    next_ = std::exchange(first, this);
-    link_ = &first;
+    next_ = std::exchange(first_parent_only, this);
+    link_ = &first_parent_only;
     if (next_ != nullptr) next_->link_ = &next_;
 }
 
@@ -71,7 +71,8 @@ void ParentOnly::delist(const ForkGate& /*gate*/) {
 }
 
 void ParentOnly::drop_all_in_child() noexcept {
-    for (ParentOnly* item = std::exchange(first, nullptr); item != nullptr; item = item->next_) {
+    for (ParentOnly* item = std::exchange(first_parent_only, nullptr); item != nullptr;
+         item = item->next_) {
         item->link_ = nullptr;
         item->drop_in_child();
     }
