@@ -125,25 +125,6 @@ size_t crowd_size(const Setup& setup) {
     return setup.pick(1000, 200);
 }
 
-double time_refund(const Service& service, uint64_t bytes) {
-    must(service.session.wait_until_warm());
-    test::Child victim([&](test::Link& parent) {
-        const Session session = must(Session::open(service.daemon.socket()));
-        must(session.acquire(bytes));
-        parent.meet_and_stay();
-    });
-    victim.meet();
-    must(service.session.wait_until_warm());
-    // The daemon starts to watch a lease after 2 ms. A younger one would time that timer.
-    sleep_us(20'000);
-    if (must(service.session.stats()).user_bytes != bytes) test::give_up("nothing was charged");
-    const Stopwatch watch;
-    victim.signal(SIGKILL);
-    must(service.session.wait_for([](const pinmem_stats& now) { return now.user_bytes == 0; }, 10,
-                                  50));
-    return watch.us() / 1e3;
-}
-
 }  // namespace
 
 void measure_busy(const Run& run) {
@@ -197,6 +178,25 @@ void measure_scale(const Run& run) {
         run.results.figure("64 MiB among 10 clients and 20 leases", timings[0].resident, "us");
     run.results.at_most(crowd + ", times that among 10",
                         run.results.figure(crowd, timings[1].resident, "us") / base, 1.2);
+}
+
+double time_refund(const Service& service, uint64_t bytes) {
+    must(service.session.wait_until_warm());
+    test::Child victim([&](test::Link& parent) {
+        const Session session = must(Session::open(service.daemon.socket()));
+        must(session.acquire(bytes));
+        parent.meet_and_stay();
+    });
+    victim.meet();
+    must(service.session.wait_until_warm());
+    // The daemon starts to watch a lease after 2 ms. A younger one would time that timer.
+    sleep_us(20'000);
+    if (must(service.session.stats()).user_bytes != bytes) test::give_up("nothing was charged");
+    const Stopwatch watch;
+    victim.signal(SIGKILL);
+    must(service.session.wait_for([](const pinmem_stats& now) { return now.user_bytes == 0; }, 10,
+                                  50));
+    return watch.us() / 1e3;
 }
 
 void measure_kill(const Run& run) {

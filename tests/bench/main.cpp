@@ -46,6 +46,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"waiters", "a hand-out past thousands of waiters", 512 * kMiB, measure_waiters},
         {"scale", "many clients and leases", 2 * scale_pool(setup), measure_scale},
         {"kill", "the refund after kill -9", 2 * kGiB, measure_kill},
+        {"released", "beside the last release", released_bytes(), compare_with_release},
         {"fill", "filling a new pool", fill_pool(setup), measure_fill},
         {"refill", "refilling after a release", fill_pool(setup), measure_refill},
         {"idle", "a daemon with nothing to do", kGiB, measure_idle},
@@ -104,7 +105,7 @@ int run_sections(const std::vector<Section>& sections, const Setup& setup,
         run_section(section, run);
     }
     results.begin("race", "the ratios between sections");
-    judge_race(run);
+    compare_race(run);
     results.print_verdicts();
     if (!json_path.empty()) results.write_json(json_path, setup, pin_name);
     std::printf("\nThis took %.0f s.\n", watch.seconds());

@@ -24,6 +24,7 @@ executable(
     'fairness_sections.cpp',
     'file_section.cpp',
     'floor.cpp',
+    'heap/workloads.cpp',
     'hugepages.cpp',
     'load_sections.cpp',
     'main.cpp',
@@ -31,6 +32,7 @@ executable(
     'overlap_section.cpp',
     'pool_sections.cpp',
     'race_sections.cpp',
+    'released_section.cpp',
     'results.cpp',
     'results_json.cpp',
     'service.cpp',
@@ -39,7 +41,7 @@ executable(
     '-DPINMEM_BUILD_ROOT="@0@"'.format(meson.project_build_root()),
     '-DPINMEM_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   ],
-  dependencies: [bench_dep, json_dep],
+  dependencies: [bench_dep, json_dep, dl_dep],
   build_by_default: false,
 )
 

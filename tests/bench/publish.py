@@ -1,7 +1,7 @@
-"""Puts the results of `./run bench` into the manual: publish.py RESULTS.json DOCS_FOLDER.
+"""Puts the results of `./run bench` into the manual: publish.py RESULTS.json CHECKOUT.
 
-It draws performance.svg, and rewrites what performance.md has between each pair of
-`<!-- bench:NAME -->` and `<!-- /bench -->`.
+It draws docs/performance.svg, and rewrites what docs/performance.md and README.md have between each
+pair of `<!-- bench:NAME -->` and `<!-- /bench -->`.
 """
 
 import json
@@ -9,6 +9,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ Entry = dict[str, Any]
 MIB = 1 << 20
 GIB = 1 << 30
 
-# What the page shows, in the order of its table and its chart.
+# What the page shows, in the order of its table.
 LABELS = {
     "pinmem": "pinmem, warm",
     "pinmem-small-pool": "pinmem, warm, 3 GiB pool",
@@ -105,17 +106,31 @@ FIGURES = (
     ("pinmem.cached of 2048 MiB", "reopening a 2 GiB array with `pinmem.cached`", " ms"),
     ("numpy.load of 2048 MiB", "`numpy.load` of the same", " ms"),
 )
-MODEL_WAYS = (
-    "pinmem",
-    "pinmem, a later process",
-    "pinmem, converting",
+# The peers that give zeroed memory, which no other client has had.
+FRESH_MEMORY = ("mlock", "thp", "hugetlb", "plasma-first", "iceoryx-first", "dpdk-growing")
+MODEL_PEERS = (
     "safetensors, copied",
     "safetensors with pread",
     "fastsafetensors",
     "Run:ai Model Streamer",
+)
+MODEL_WAYS = (
+    "pinmem",
+    "pinmem, a later process",
+    "pinmem, converting",
+    *MODEL_PEERS,
     "safetensors, only mapped",
     "fio",
 )
+LOADERS = ("pinmem", "PyTorch", "PyTorch and a pinning copy", "prefetch")
+BATCHES = {
+    "37 MiB": "37 MiB of ready samples",
+    "37 MiB, collate_fn that stacks": "the same, with a `collate_fn` that stacks",
+    "37 MiB, collate_fn that fills a tensor": "the same, with one that fills its own tensor",
+    "200 KiB": "200 KiB",
+    "tokens": "tokens of varying length",
+    "JPEG": "32 JPEGs, decoded and augmented",
+}
 # Any run replaces the results file, so one of a few sections must not pass for a full one.
 ESSENTIAL = ("pinmem", "pinmem-small-pool", "pinmem-churn", "mlock", "hugetlb")
 
@@ -183,31 +198,42 @@ def race_table(results: Entry) -> str:
     return table(" | ".join(["Method", *map(size, columns)]), "l" + "r" * len(columns), rows)
 
 
+def values(results: Entry) -> dict[str, float]:
+    """A KeyError names the figure that the run lacks."""
+    return {entry["name"]: entry["value"] for entry in results["targets"] + results["figures"]}
+
+
+def after(prefix: str, found: dict[str, float]) -> list[str]:
+    """The rest of each name that starts so."""
+    if rests := [name.removeprefix(prefix) for name in found if name.startswith(prefix)]:
+        return rests
+    raise KeyError(prefix)
+
+
 def figure_table(results: Entry) -> str:
-    found = {entry["name"]: entry for entry in results["targets"] + results["figures"]}
-
-    def row(name: str, label: str, unit: str) -> list[str]:
-        if name not in found:
-            raise ValueError(f"this run has no figure for {name!r}; publish a full run")
-        return [label, f"{number(found[name]['value'])}{unit}"]
-
-    return table("What | Measured", "lr", (row(*figure) for figure in FIGURES))
+    found = values(results)
+    rows = ([label, f"{number(found[name])}{unit}"] for name, label, unit in FIGURES)
+    return table("What | Measured", "lr", rows)
 
 
 def footprint_table(results: Entry) -> str:
-    found = {entry["name"]: entry["value"] for entry in results["targets"] + results["figures"]}
+    found = values(results)
     ours, theirs = "heap held / live, ", "mimalloc held / live, "
-    patterns = [name.removeprefix(theirs) for name in found if name.startswith(theirs)]
-    if not patterns:
-        raise ValueError("this run has no footprints of the heap; publish a full run")
-    rows = ([each, f"{found[ours + each]:.2f}", f"{found[theirs + each]:.2f}"] for each in patterns)
+    rows = (
+        [each, f"{found[ours + each]:.2f}", f"{found[theirs + each]:.2f}"]
+        for each in after(theirs, found)
+    )
     return table("Bytes held for each live byte | Heap | mimalloc", "lrr", rows)
 
 
+def released_table(results: Entry) -> str:
+    found, prefix = values(results), "times the last release's: "
+    rows = ([each, f"{found[prefix + each]:.2f}"] for each in after(prefix, found))
+    return table("What | Time, against the last release's", "lr", rows)
+
+
 def model_table(results: Entry) -> str:
-    found = {entry["name"]: entry["value"] for entry in results["targets"] + results["figures"]}
-    if "model size" not in found:
-        raise ValueError("this run has no times for loading a model; publish a full run")
+    found = values(results)
 
     def cell(way: str, source: str) -> str:
         time_ms = found.get(f"model from {source}: {way}")
@@ -224,40 +250,91 @@ def model_table(results: Entry) -> str:
     )
 
 
-def draw_chart(results: Entry) -> str:
-    def dot(timing: Entry) -> chart.Dot:
-        median, pinned = timing["resident_us"]["median"], timing["pinned_us"]
-        return chart.Dot(median, pinned["median"] if pinned else None, duration(median))
+def loader_table(results: Entry) -> str:
+    found = values(results)
+    rows = (
+        [label, *(number(found[f"batches of {case}, {loader}"]) for loader in LOADERS)]
+        for case, label in BATCHES.items()
+    )
+    bare = found["batches of 37 MiB, a bare torch.stack"]
+    ours, theirs = (
+        duration(1e3 * found[f"main CPU time for a batch of JPEG, {loader}"])
+        for loader in ("pinmem", "PyTorch and a pinning copy")
+    )
+    return (
+        f"{table(' | '.join(['Batches a second', *LOADERS]), 'lrrrr', rows)}\n\n"
+        f"A bare `torch.stack` of the 37 MiB into warm memory ran {number(bare)} times a second.\n"
+        f"A batch of JPEGs cost the main process {ours} of CPU time, and {theirs} with the"
+        " pinning copy."
+    )
 
-    colours = {"pinmem": chart.OURS, "floor": chart.REFERENCE}
-    rows = [
-        chart.Row(
-            LABELS[name],
-            colours.get(name.split("-")[0], chart.OTHERS),
-            {size(count): dot(t) for count, t in timings.items() if t["resident_us"]},
-        )
-        for name, timings in by_contender(results).items()
+
+def headline(results: Entry) -> list[chart.Race]:
+    """What users wait for, each beside its fastest peer."""
+    found, timings = values(results), by_contender(results)
+
+    def time(label: str, time_us: float) -> chart.Bar:
+        return chart.Bar(label, time_us, duration(time_us))
+
+    def pinned(name: str, label: str) -> chart.Bar:
+        return time(label, timings[name][GIB]["pinned_us"]["median"])
+
+    def model(title: str, way: str, source: str) -> chart.Race:
+        def bar(name: str, label: str) -> chart.Bar:
+            return time(label, 1e3 * found[f"model from {source}: {name}"])
+
+        peers = (bar(peer, peer) for peer in MODEL_PEERS)
+        return chart.Race(title, bar(way, "pinmem"), min(peers, key=value))
+
+    def batches(loader: str) -> chart.Bar:
+        rate = found[f"batches of 37 MiB, {loader}"]
+        return chart.Bar(loader, rate, f"{number(rate)} a second")
+
+    value = attrgetter("value")
+    fresh = (pinned(name, LABELS[name]) for name in FRESH_MEMORY if name in timings)
+    first = f"A {size(int(found['model size']) * MIB)} model's first load"
+    return [
+        chart.Race("A pinned gigabyte", pinned("pinmem", "pinmem"), min(fresh, key=value)),
+        model(f"{first}, from the disk", "pinmem", "the disk"),
+        model(f"{first}, from the page cache", "pinmem", "the page cache"),
+        model("Its load in a later process", "pinmem, a later process", "the page cache"),
+        chart.Race(
+            "Batches of 37 MiB from a DataLoader",
+            batches("pinmem"),
+            max((batches(loader) for loader in LOADERS if loader.startswith("PyTorch")), key=value),
+            more_is_better=True,
+        ),
     ]
-    return chart.draw([size(count) for count in sizes(results)], rows, results["pin"])
+
+
+def headline_table(results: Entry) -> str:
+    def row(race: chart.Race) -> list[str]:
+        lead = f"{race.lead:,.{1 if race.lead < 10 else 0}f} times"
+        return [race.title, f"**{race.ours.caption}**", race.peer.caption, race.peer.label, lead]
+
+    heading = "What you wait for | pinmem | The fastest peer | Which is | Speed-up"
+    return table(heading, "lrrlr", map(row, headline(results)))
 
 
 BLOCKS: dict[str, Callable[[Entry], str]] = {
     "machine": describe_run,
-    "chart": lambda _: "![Median time to get memory, by method and size](performance.svg)",
+    "headline": headline_table,
     "race": race_table,
     "figures": figure_table,
     "footprint": footprint_table,
     "models": model_table,
+    "loader": loader_table,
+    "released": released_table,
 }
 
 
 def rewrite(page: str, results: Entry) -> str:
-    for name, render in BLOCKS.items():
-        block = re.search(rf"<!-- bench:{name} -->\n(.*?)<!-- /bench -->", page, re.DOTALL)
-        if block is None:
-            raise ValueError(f"performance.md has no block marked bench:{name}")
-        page = f"{page[: block.start(1)]}\n{render(results)}\n\n{page[block.end(1) :]}"
-    return page
+    return re.sub(
+        r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)",
+        lambda block: f"{block[1]}\n{BLOCKS[block[2]](results)}\n\n{block[3]}",
+        page,
+        flags=re.DOTALL,
+    )
 
 
 def check(results: Entry) -> None:
@@ -269,16 +346,21 @@ def check(results: Entry) -> None:
         raise ValueError(f"this run has no times for {', '.join(absent)}; publish a full run")
 
 
-def main(results_path: Path, docs: Path) -> None:
+def main(results_path: Path, checkout: Path) -> None:
     results = json.loads(results_path.read_text(encoding="utf-8"))
     check(results)
-    page = docs / "performance.md"
-    page.write_text(rewrite(page.read_text(encoding="utf-8"), results), encoding="utf-8")
-    (docs / "performance.svg").write_text(draw_chart(results), encoding="utf-8")
+    pages = (checkout / "README.md", checkout / "docs/performance.md")
+    texts = {page: rewrite(page.read_text(encoding="utf-8"), results) for page in pages}
+    title = "What users wait for, with pinmem and with its fastest peer"
+    texts[checkout / "docs/performance.svg"] = chart.draw(title, headline(results))
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
     try:
         main(Path(sys.argv[1]), Path(sys.argv[2]))
+    except KeyError as error:
+        sys.exit(f"cannot publish {sys.argv[1]}: it has no figure for {error}; publish a full run")
     except (OSError, ValueError) as error:
         sys.exit(f"cannot publish {sys.argv[1]}: {error}")

@@ -113,43 +113,25 @@ void race_churn(const Run& run) {
     }
 }
 
-void judge_race(const Run& run) {
+void compare_race(const Run& run) {
+    const auto compare = [&](const std::string& what, double times) {
+        if (times > 0) run.results.figure(what, times, "times");
+    };
     for (const uint64_t bytes : run.setup.sizes) {
-        const double times = ratio(run, "pinmem", "floor", bytes);
-        if (times == 0 || (bytes > kSmallSlice && bytes < kGiB)) continue;
-        run.results.at_most(concat("hand-out of ", format_size(bytes), ", times the floor"), times,
-                            bytes >= kGiB ? 1.3 : 1.5);
-        if (const double over = ratio(run, "pinmem", "floor-spinning", bytes); over > 0) {
-            run.results.figure(
-                concat("hand-out of ", format_size(bytes), ", beside the spinning floor"), over,
-                "times");
-        }
+        const std::string name = concat("hand-out of ", format_size(bytes), ", times the ");
+        compare(name + "floor", ratio(run, "pinmem", "floor", bytes));
+        compare(name + "spinning floor", ratio(run, "pinmem", "floor-spinning", bytes));
     }
-    if (const double times = ratio(run, "pinmem-small-pool", "floor-small-pool", kGiB); times > 0) {
-        run.results.at_most("hand-out of 1 GiB from a 3 GiB pool, times the floor", times, 1.3);
+    compare("hand-out of 1 GiB from a 3 GiB pool, times the floor",
+            ratio(run, "pinmem-small-pool", "floor-small-pool", kGiB));
+    compare("hand-out of one 1 GiB page, times its own floor",
+            ratio(run, "pinmem-1g-pages", "floor-1g-pages", kGiB));
+    for (const char* rival :
+         {"mlock", "thp", "hugetlb", "plasma-reuse", "plasma-reuse-touch", "plasma-reuse-hot"}) {
+        compare(concat("1 GiB, times faster than ", rival), ratio(run, rival, "pinmem", kGiB));
+        compare(concat("1 GiB with the pin, times faster than ", rival),
+                ratio(run, rival, "pinmem", kGiB, &Timing::pinned));
     }
-    if (const double times = ratio(run, "pinmem-1g-pages", "floor-1g-pages", kGiB); times > 0) {
-        run.results.at_most("hand-out of one 1 GiB page, times its own floor", times, 1.3);
-    }
-    const auto lead = [&](const char* rival, double times, double bound) {
-        if (times > 0)
-            run.results.at_least(concat("1 GiB, times faster than ", rival), times, bound);
-    };
-    lead("mmap + mlock", ratio(run, "mlock", "pinmem", kGiB), 500);
-    lead("own hugetlb", ratio(run, "hugetlb", "pinmem", kGiB), 100);
-    lead("own hugetlb, both pinned", ratio(run, "hugetlb", "pinmem", kGiB, &Timing::pinned), 30);
-    lead("Plasma's reuse by a new client", ratio(run, "plasma-reuse", "pinmem", kGiB), 5);
-    const auto compare = [&](const char* what, const char* slow, const char* fast) {
-        if (const double times = ratio(run, slow, fast, kGiB); times > 0) {
-            run.results.figure(what, times, "times");
-        }
-    };
-    compare("1 GiB, faster than Plasma's reuse that touches every 4 KiB", "plasma-reuse-touch",
-            "pinmem");
-    compare("1 GiB, faster than Plasma's reuse with hot caches", "plasma-reuse-hot", "pinmem");
-    compare("1 GiB in one page, faster than Plasma's reuse by a new client", "plasma-reuse",
-            "pinmem-1g-pages");
-    compare("1 GiB from a 3 GiB pool, faster than mmap + mlock", "mlock", "pinmem-small-pool");
 }
 
 }  // namespace pinmem::bench

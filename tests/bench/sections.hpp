@@ -46,14 +46,20 @@ uint64_t small_pool_bytes();
 void race_small_pool(const Run& run);
 void race_gigantic_pages(const Run& run);
 void race_churn(const Run& run);
-// Judges the targets whose two sides have both been measured.
-void judge_race(const Run& run);
+// The ratios whose two sides have both been measured.
+void compare_race(const Run& run);
 
 // load_sections.cpp
 uint64_t scale_pool(const Setup& setup);
 void measure_busy(const Run& run);
 void measure_scale(const Run& run);
+// Milliseconds from the kill of a client that holds `bytes` until their refund.
+double time_refund(const Service& service, uint64_t bytes);
 void measure_kill(const Run& run);
+
+// released_section.cpp
+uint64_t released_bytes();
+void compare_with_release(const Run& run);
 
 // fairness_sections.cpp
 void measure_neighbour(const Run& run);
