@@ -16,4 +16,10 @@ static inline int getcpu(unsigned* cpu, unsigned* node) {
 }
 #endif
 
+#if !__GLIBC_PREREQ(2, 30)
+static inline pid_t gettid(void) {
+    return (pid_t)syscall(SYS_gettid);
+}
+#endif
+
 #endif
