@@ -3,6 +3,7 @@ admin_test = executable(
   files(
     'bus_test.cpp',
     'control_test.cpp',
+    'doctor_test.cpp',
     'load_test.cpp',
     'node.cpp',
     'old_kernel_test.cpp',
