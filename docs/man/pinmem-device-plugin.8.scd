@@ -70,7 +70,7 @@ Environment="OPTIONS=--host-names --preload"
 	Which tenant stands for which devices. After a reboot the tenants are made
 	again from it.
 
-/var/lib/kubelet/device-plugins/pinmem/socket
+/var/lib/kubelet/device-plugins/.pinmem/socket
 	Where the kubelet calls the plugin.
 
 /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint

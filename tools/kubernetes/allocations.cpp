@@ -107,6 +107,7 @@ Status Allocations::load(const std::string& path) {
                     " (remove it, and then replace the pods that have ", kResource, ")");
     }
     all_ = std::move(loaded);
+    saved_ = *text;  // so that it also starts on a full disk
     return {};
 }
 

@@ -15,9 +15,11 @@
 namespace pinmem::kubernetes {
 namespace {
 
-// A kubelet that starts deletes the sockets beside its own, but leaves directories alone.
-constexpr const char* kOwnDirectory = "pinmem";
-constexpr const char* kOwnSocket = "pinmem/socket";
+// A kubelet that starts deletes the sockets beside its own, but leaves directories alone. It takes
+// any name there without a leading dot for a checkpoint, and so a rebuilt node for an old one,
+// whose GPUs it would go on advertising before their plugin is back.
+constexpr const char* kOwnDirectory = ".pinmem";
+constexpr const char* kOwnSocket = ".pinmem/socket";
 constexpr const char* kPreloadInContainer = "/run/pinmem-preload/libpinmem-preload.so";
 
 using Reply = Result<std::string>;

@@ -3,6 +3,7 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/impl/codegen/call_op_set.h>  // the next one needs it in gRPC 1.30
 #include <grpcpp/impl/codegen/client_unary_call.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/method_handler.h>

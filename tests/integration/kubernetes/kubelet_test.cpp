@@ -60,7 +60,7 @@ protected:
         return shared;
     }
 
-    const std::string socket_ = dir_ / "pinmem/socket";
+    const std::string socket_ = dir_ / ".pinmem/socket";
     std::mutex mutex_;
     std::string registration_;
     std::string pods_;
@@ -78,7 +78,7 @@ TEST_F(Kubelet, IsServedFromRegistrationToThePodsEnd) {
         {.env = daemon_.client_env()});
     const std::string resource = "pinmem.org/memory-gib";
     for (int starts = 0; starts < 2; ++starts) {
-        ASSERT_EQ(start_kubelet(), field(1, "v1beta1") + field(2, "pinmem/socket") +
+        ASSERT_EQ(start_kubelet(), field(1, "v1beta1") + field(2, ".pinmem/socket") +
                                        field(3, resource) + field(4, truth(1)))
             << plugin.err();
     }

@@ -232,6 +232,8 @@ TEST_F(DevicePlugin, TenantsAreRemadeAfterARebootBeforeTheKubeletIsUp) {
     ASSERT_FALSE(tenant(directory));
 
     listed_ = fail(EIO, "no kubelet");
+    // It has nothing to store, so a disk that takes no write does not stop it.
+    std::filesystem::create_directory(dir_ / "allocations.json.new");
     restart_plugin();
     EXPECT_EQ(gib(directory), 2U);
     EXPECT_EQ(tenant(directory).value()["Pod"].text, "team/train/main");

@@ -57,11 +57,11 @@ expect_install() {
 # There is no kubelet, which it waits for.
 expect_the_device_plugin_to_run_and_to_go_alone() {
     systemctl is-enabled pinmem-device-plugin.service
-    wait_for test -S /var/lib/kubelet/device-plugins/pinmem/socket
+    wait_for test -S /var/lib/kubelet/device-plugins/.pinmem/socket
     ls /usr/share/man/man8/pinmem-device-plugin.8.gz
     [[ $(dpkg-query --show --showformat='${Depends}' pinmemd) != *grpc* ]] || fail "pinmemd needs gRPC"
     dpkg --purge pinmem-device-plugin
-    expect_eq "$(find /var/lib/{kubelet,pinmem*} -name 'pinmem*' 2>/dev/null)" ""
+    expect_eq "$(find /var/lib/{kubelet,pinmem*} -name '*pinmem*' 2>/dev/null)" ""
     systemctl is-active pinmemd.service
 }
 
