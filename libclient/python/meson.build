@@ -13,6 +13,7 @@ python.extension_module(
     'native/capture.cpp',
     'native/client.c',
     'native/file.c',
+    'native/gather.c',
     'native/heap.c',
     'native/memory.c',
     'native/module.c',
@@ -23,7 +24,6 @@ python.extension_module(
   dependencies: [libpinmem_static_dep, python.dependency()],
   # The process may hold another libpinmem, and neither must call into the other.
   link_args: ['-Wl,--exclude-libs,ALL'],
-  link_language: 'cpp',
   override_options: ['unity=off'],  # its files share their local names
   gnu_symbol_visibility: 'hidden',
   install: true,
