@@ -93,6 +93,7 @@ static PyMethodDef functions[] = {
     {"call_again", call_again, METH_O, NULL},
     {"call_relaxed", call_relaxed, METH_O, NULL},
     {"read_files", read_files, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
     {"make_numpy_handler", make_numpy_handler, METH_VARARGS, NULL},
     {"set_numpy_handler", set_numpy_handler, METH_O, NULL},
     {NULL},

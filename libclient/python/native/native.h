@@ -102,6 +102,9 @@ PyObject* memory_from_block(Arena* arena, void* block, Py_ssize_t size);
 /* file.c */
 PyObject* read_files(PyObject* module, PyObject* args);
 
+/* gather.c */
+PyObject* gather(PyObject* module, PyObject* args);
+
 /* heap.c */
 PyObject* heap_allocate(PyObject* heap, size_t size);
 
