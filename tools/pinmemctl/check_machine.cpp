@@ -43,7 +43,6 @@ Finding check_own_io_uring() {
 }
 
 // Older headers lack the names.
-constexpr int kPopulateWrite = 23;
 constexpr int kCollapse = 25;
 constexpr int kPeerPidfd = 77;
 
@@ -93,7 +92,7 @@ void check_machine(Findings& findings) {
 
 void check_kernel(Findings& findings) {
     const std::array features = {
-        Feature{has_advice(kPopulateWrite), "MADV_POPULATE_WRITE (5.14)",
+        Feature{has_advice(MADV_POPULATE_WRITE), "MADV_POPULATE_WRITE (5.14)",
                 "small pages refill more slowly, giants map no faster than other extents, and the "
                 "preload library populates no range ahead of the driver"},
         Feature{has_advice(kCollapse), "MADV_COLLAPSE (6.1, with transparent hugepages)",
