@@ -81,7 +81,8 @@ were acquired with *PINMEM_DONTFORK*.
 
 *pinmem_acquire*() with a _name_ creates a slice that processes can share, or
 opens it if it exists. With *PINMEM_PERSIST* it outlives them. With
-*PINMEM_EVICTABLE* it does until nobody maps it and its memory is needed.
+*PINMEM_EVICTABLE* it does until nobody maps it and its memory is needed. With
+*PINMEM_READ_ONLY* only its creator may write, and only until it publishes.
 
 *pinmem_publish*()
 	Declares the contents ready, with up to 4096 bytes of metadata.

@@ -173,7 +173,8 @@ with ms, s, m, h or d; a plain number is seconds.
 		Who may open it, in octal. The default is 600.
 
 	*--evictable*
-		Let it go when nobody maps it and its memory is needed.
+		Lets it go when nobody maps it and its memory is needed. While nobody
+		maps it, it counts against no quota.
 
 	*--ttl* _TIME_
 		Removes the name after this long.

@@ -22,7 +22,9 @@ _T = TypeVar("_T")
 
 def _write(value: Any, allocate: Allocate, room: int) -> bytes:
     """Returns the metadata, of `room` bytes at most."""
-    if not isinstance(value, Mapping) and not _tree.library_of(value):
+    if not (
+        isinstance(value, Mapping) or _tree.library_of(value) or _exact.has_labels(type(value))
+    ):
         value = _exact.one_array(value)
         header = _npy.Header.of(value)
         if len(metadata := bytes(header)) <= room:
@@ -94,9 +96,11 @@ def cached(
     """The read-only value of that name. If there is none, what `build` returns becomes it.
 
     That is an array, a tensor, an Arrow table, a DataFrame or a dict of them. One caller builds,
-    and the others wait for `timeout` seconds at most. The value persists until remove().
+    and the others wait for it. The value persists until remove().
 
     source: a file or folder that `build` reads, or several. Once they change, it is built again.
+    timeout: seconds to wait for another caller's `build`, after which this one builds too. It
+        also bounds the wait while another copies its value in, which raises WaitTimeoutError.
     ttl: the value goes after so many seconds.
     evictable: it also goes when nobody maps it and its memory is needed.
     mode: who may open_cached() it; 0o600 by default.

@@ -97,6 +97,7 @@ IN_PYTHON = {
     "choose the pageable fallback": 'call pinmem.configure(fallback="pageable")',
     "max_bytes in its options": "max_size",
     "ttl_ms": "ttl",
+    "wait with a timeout": "wait with an array's when_full or a slice's timeout",
 }
 # Names in quotes and parts of paths are the caller's own words.
 _C_WORDS = re.compile(

@@ -96,7 +96,7 @@ def once(
         `build` must let exceptions pass, keep no view of the slice, and open the files itself.
     sources: is asked again after a wait and after the build, which fails if they have changed.
     check: sees a slice of the caller's before it is replaced, and raises to keep it.
-    timeout: bounds the wait for other builders.
+    timeout: bounds each wait. After that for the lock, the caller builds without it.
     trust_root: take root's slice of that name and version if the caller has none, and may read it.
 
     Under a fallback with no daemon, it builds into private memory.
@@ -105,8 +105,8 @@ def once(
     _checks.timeout_ms(timeout)
     _checks.ttl_ms(ttl)
     _checks.mode(mode)
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    job = _Job(_session.current(), name, build, sources, check, deadline, ttl, evictable, mode)
+    patience = math.inf if timeout is None else timeout
+    job = _Job(_session.current(), name, build, sources, check, patience, ttl, evictable, mode)
     try:
         copy = job.run(trust_root)
     finally:
@@ -124,7 +124,7 @@ class _Job:
     build: Callable[[Allocate], bytes]
     sources: Callable[[], Iterable[Path]]
     check: Callable[[Copy], object]
-    deadline: float
+    patience: float
     ttl: float | None
     evictable: bool
     mode: int | None
@@ -173,7 +173,8 @@ class _Job:
             found = self._open(owner=owner)
         except (NotFoundError, NotPublishedError):
             return None
-        except AccessError:
+        except (AccessError, QuotaError, NoSpaceError):
+            # Root's idle copy needs room on root's accounts. The caller's own may have some.
             if owner is None:
                 raise
             return None
@@ -189,7 +190,7 @@ class _Job:
             options = (timeout_ms, _native.REGISTER_OFF, _native.PLACE_LOCAL, 0, 0, 0, 0)
             return Slice(self.session.client.acquire(0, name, flags, *options), self.session.socket)
 
-        with contextlib.suppress(QuotaError, NoSpaceError):
+        with contextlib.suppress(QuotaError, NoSpaceError, WaitTimeoutError):
             self.lock = self._in_steps(acquire)
 
     def drop_lock(self) -> bool:
@@ -198,18 +199,16 @@ class _Job:
 
     def _in_steps(self, request: Callable[[int], _T]) -> _T:
         """Waits while a name is unpublished, but not long for memory, or for a name that went."""
+        deadline = time.monotonic() + self.patience
         while True:
             with contextlib.suppress(NotPublishedError):
                 return request(0)
             try:
-                return request(_checks.timeout_ms(min(max(self._time_left(), 0.001), 1)))
+                return request(_checks.timeout_ms(min(max(deadline - time.monotonic(), 0.001), 1)))
             except WaitTimeoutError as error:
-                if self._time_left() <= 0:
-                    words = f"timed out while another caller builds {self.name!r} (raise timeout)"
+                if time.monotonic() >= deadline:
+                    words = f"timed out while another caller fills {self.name!r} (raise timeout)"
                     raise recast(error, WaitTimeoutError, words) from None
-
-    def _time_left(self) -> float:
-        return self.deadline - time.monotonic()
 
     def _await_creator(self) -> Copy | None:
         """Whatever the name holds, once a creator without the lock has published it or gone."""

@@ -14,7 +14,7 @@ import importlib
 import json
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ Node: TypeAlias = Any
 
 _FORMAT = b'{"cached": '
 _ALIGNMENT = 64
+_KINDS = "use NumPy arrays, tensors, or tables of Arrow or pandas"
 _PLAIN = {type(None), bool, int, float, str}
 # Each has write(writer, value) and read(reader, *node), and is imported when a value needs it.
 _LIBRARIES = {"torch": "._tree_torch", "pyarrow": "._tree_arrow", "pandas": "._tree_pandas"}
@@ -67,7 +68,8 @@ def _library(name: str) -> Any:
 
 
 def library_of(value: object) -> str | None:
-    libraries = _exact.libraries_of(type(value))
+    """By the packages that its class and its bases come from. Asking so imports none of them."""
+    libraries = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     return next((name for name in _LIBRARIES if name in libraries), None)
 
 
@@ -100,6 +102,8 @@ class Writer:
             return ["dict", self.add_all([*value]), [self.add_at(*each) for each in value.items()]]
         if kind is OrderedDict:  # a state_dict() has its modules' versions in an attribute
             return ["OrderedDict", self.add(dict(value)), self.add(vars(value))]
+        if kind is np.ndarray and value.dtype.kind == "O":
+            return self._add_objects(value.ravel().tolist(), value.shape)
         if isinstance(value, np.ndarray):
             return self._add_array(value)
         if isinstance(value, np.generic):
@@ -111,7 +115,7 @@ class Writer:
             return [kind.__name__, text]
         if library := library_of(value):
             return [library, *_library(library).write(self, value)]
-        remedy = "make it a dict" if hasattr(value, "keys") else "use arrays, tensors or tables"
+        remedy = "make it a dict" if hasattr(value, "keys") else _KINDS
         raise Refused(f"a {_exact.type_name(kind)}", remedy)
 
     def add_at(self, key: object, value: Any, add: Callable[[Any], Node] | None = None) -> Node:
@@ -126,12 +130,29 @@ class Writer:
             return values
         return [self.add_at(*each) for each in enumerate(values)]
 
+    def _add_objects(self, items: list[Any], shape: tuple[int, ...]) -> Node:
+        """Parquet gives a list as an array in each row. Joined, those need one description."""
+        if set(map(type, items)) - {type(None)} == {np.ndarray}:
+            rows = [item for item in items if item is not None]
+            dtype = rows[0].dtype
+            if all(row.ndim == 1 and row.dtype == dtype for row in rows) and not dtype.names:
+                lengths = np.array([-1 if item is None else len(item) for item in items], np.int64)
+                return [
+                    "rows",
+                    shape,
+                    self.add(np.concatenate(rows, dtype=dtype)),
+                    self.add(lengths),
+                ]
+        return ["objects", shape, self.add_all(items)]
+
     def _add_array(self, value: NDArray[Any]) -> Node:
         try:
             array = _exact.one_array(value)
             header = _npy.Header.of(array)
         except TypeError as error:
             raise Refused(f"this {_exact.type_name(type(value))}", str(error)) from None
+        if type(value) not in (np.ndarray, np.memmap):
+            raise Refused(f"a {_exact.type_name(type(value))}", "convert it with numpy.asarray()")
         same = (array.__array_interface__["data"][0], array.strides, header)
         offset = self.place(header.size, lambda data: np.copyto(header.view(data), array), same)
         return ["array", offset, self.add(header.fields())]
@@ -159,6 +180,12 @@ def is_tree(copy: Copy) -> bool:
     return copy.metadata.startswith(_FORMAT)
 
 
+def _rows(joined: NDArray[Any], lengths: NDArray[Any]) -> Iterator[NDArray[Any] | None]:
+    end = 0
+    for length in lengths.tolist():
+        yield None if length < 0 else joined[end : (end := end + length)]
+
+
 class Reader:
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
@@ -182,6 +209,12 @@ class Reader:
             case ["array", offset, fields]:
                 header = _npy.Header.from_fields(self.get(fields))
                 return header.view(self.bytes_at(offset, header.size))
+            case ["objects", shape, items]:
+                return np.fromiter(self.get_all(items), object).reshape(shape)
+            case ["rows", shape, joined, lengths]:
+                return np.fromiter(_rows(self.get(joined), self.get(lengths)), object).reshape(
+                    shape
+                )
             case ["list", items]:
                 return self.get_all(items)
             case ["tuple", items]:

@@ -33,12 +33,7 @@ def _write_values(writer: Writer, column: Any) -> Node:
     dtype, array = column.dtype, column.array
     kind = type(array)
     if isinstance(dtype, np.dtype):
-        values = np.asarray(column)
-        return (
-            ["objects", writer.add_all(values.tolist())]
-            if dtype.kind == "O"
-            else ["numpy", writer.add(values)]
-        )
+        return ["numpy", writer.add(np.asarray(column))]
     if kind in {getattr(pd.arrays, name) for name in _MASKED.values()}:
         values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0))
         return ["masked", writer.add(values), writer.add(array.isna())]
@@ -68,8 +63,6 @@ def _write_values(writer: Writer, column: Any) -> Node:
 
 
 def _read_values(reader: Reader, node: Node) -> Any:
-    if node[0] == "objects":
-        return np.fromiter(reader.get_all(node[1]), object)
     match [node[0], *reader.get_all(node[1:])]:
         case ["numpy", values]:
             return values
@@ -140,6 +133,8 @@ def write(writer: Writer, value: Any) -> Node:
         body, labels = _write_values(writer, value), value.name
     elif isinstance(value, pd.Index) and getattr(pd, kind.__name__, None) is kind:
         return _write_index(writer, value)
+    elif isinstance(value, pd.api.extensions.ExtensionArray):
+        return ["array", _write_values(writer, _series(value))]
     elif kind in _SCALARS:
         return ["scalar", _write_values(writer, pd.Index([value]))]
     elif value is pd.NA or value is pd.NaT:
@@ -175,6 +170,8 @@ def read(reader: Reader, *node: Node) -> Any:
             if step is not None:
                 index.freq = step
             return index
+        case ["array", body]:
+            return _series(_read_values(reader, body)).array
         case ["scalar", body]:
             return _series(_read_values(reader, body)).iloc[0]
         case ["missing", which]:

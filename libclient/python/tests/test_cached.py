@@ -6,17 +6,21 @@ import multiprocessing
 import os
 import pickle
 import subprocess
+import tempfile
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, MIB, PATIENCE, finish, is_pinned, run_python, start_python
+from support import BUILD, MIB, PATIENCE, Daemon, finish, is_pinned, run_python, start_python
 from test_processes import start_waiting
 
 import pinmem
 from pinmem import _once, _source
 
+NOBODY = 65534
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -91,11 +95,8 @@ def test_a_waiter_takes_the_place_of_a_builder_whose_worker_lives_on(end):
     builder.communicate("\n")
 
 
-def test_the_wait_for_a_builder_ends_with_the_timeout_or_ctrl_c():
+def test_the_wait_for_a_builder_ends_with_ctrl_c_or_with_a_build_after_the_timeout():
     builder = start_builder()
-    for timeout in (0, 0.01):
-        with pytest.raises(pinmem.WaitTimeoutError, match=r"builds 'data'.*timeout"):
-            pinmem.cached("data", never, timeout=timeout)
     source = """
         import signal, pinmem
         signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -106,8 +107,29 @@ def test_the_wait_for_a_builder_ends_with_the_timeout_or_ctrl_c():
             print("interrupted")
     """
     assert run_python(source) == "interrupted"
+    for timeout in (0, 0.01):
+        pinmem.remove("data", missing_ok=True)
+        assert pinmem.cached("data", lambda: [2], timeout=timeout) == 2
     say(builder, 1)
-    assert finish(builder) == "1"
+    assert finish(builder) == "2"
+
+
+def test_a_callers_own_build_does_not_use_up_its_timeout(monkeypatch):
+    rivals, clock = [], [0.0]
+    monkeypatch.setattr(_once, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def build():
+        clock[0] += 3600
+        rivals.append(pinmem.acquire(8, "data"))
+        return [1]
+
+    def look_again(job, timeout_ms=0, owner=None, real=_once._Job._open):
+        if timeout_ms == 1000:
+            rivals.clear()
+        return real(job, min(timeout_ms, 1), owner)
+
+    monkeypatch.setattr(_once._Job, "_open", look_again)
+    assert pinmem.cached("data", build, timeout=60) == 1
 
 
 def test_a_builders_forked_worker_may_ask_for_the_same_name():
@@ -186,7 +208,10 @@ def test_an_evictable_value_makes_room_once_nobody_maps_it():
     assert [(entry.evictable, entry.mode) for entry in pinmem.list()] == [(True, 0o640)]
     with pytest.raises(pinmem.NoSpaceError):
         pinmem.acquire(100 * MIB)
+    assert pinmem.stats().evictable_bytes == 0
     del value
+    stats = pinmem.stats()
+    assert (stats.evictable_bytes, stats.leased_bytes, stats.user_bytes) == (100 * MIB,) * 2 + (0,)
     pinmem.acquire(100 * MIB)
     assert pinmem.cached("data", lambda: [2], evictable=True).tolist() == [2]
 
@@ -344,6 +369,62 @@ def test_load_npy_shares_one_evictable_copy_of_the_file_as_it_is_now(tmp_path):
     np.save(path, [3])
     assert pinmem.load_npy(link).tolist() == [3]
     assert [entry.evictable for entry in pinmem.list()] == [True]
+
+
+def as_nobody(function):
+    def body():
+        os.setuid(NOBODY)
+        function()
+
+    child = FORK.Process(target=body)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+@pytest.fixture
+def public_file():
+    """A .npy file and a daemon that nobody can reach, with all but one page guaranteed to it."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    config = f"""
+        pool = [{{size = "8M", backing = "shmem", nodes = [0], cuda = "off"}}]
+        guarantee.user.{NOBODY} = "6M"
+    """
+    with Daemon(config) as daemon, tempfile.TemporaryDirectory() as folder:
+        for each in (Path(folder), *Path(daemon.socket).parents[:2]):
+            each.chmod(0o755)
+        np.save(path := Path(folder, "a.npy"), [1, 2])
+        path.chmod(0o644)
+        pinmem.configure(socket=daemon.socket)
+        yield path
+        pinmem.configure()
+
+
+def test_another_user_opens_a_cached_value_only_by_its_owner_and_its_mode(public_file):
+    def is_closed():
+        with pytest.raises(pinmem.AccessError, match="0600"):
+            pinmem.open_cached("data", owner=0)
+
+    def is_open_but_not_taken_for_its_own():
+        assert pinmem.open_cached("data", owner=0)["a"].tolist() == [0, 1]
+        assert pinmem.cached("data", lambda: [7]) == 7
+
+    for mode, check in ((None, is_closed), (0o444, is_open_but_not_taken_for_its_own)):
+        pinmem.remove("data", missing_ok=True)
+        pinmem.cached("data", lambda: {"a": np.arange(2)}, mode=mode)
+        as_nobody(check)
+
+
+def test_load_npy_takes_roots_copy_unless_that_is_refused(public_file):
+    def finds(owners):
+        array = pinmem.load_npy(public_file)
+        assert array.tolist() == [1, 2] and [each.owner for each in pinmem.list()] == owners
+
+    pinmem.load_npy(public_file, mode=0o644)
+    as_nobody(lambda: finds([0]))
+    with pinmem.acquire(1, inherit=False):  # root's idle copy now sits in guaranteed bytes
+        as_nobody(lambda: finds([0, NOBODY]))
 
 
 def saved(array):

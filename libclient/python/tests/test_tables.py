@@ -10,6 +10,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import is_pinned, run_python
 
@@ -258,6 +259,32 @@ def test_a_dataframe_keeps_every_column_and_copies_only_pythons_objects():
     assert found.groupby("categories", observed=True)["ids"].sum()["b"] == 2**60 + 1
 
 
+def test_nested_columns_come_back_as_parquet_gave_them(tmp_path):
+    columns = {
+        "embedding": pa.array([[0.5, 1], None, [], [2]], pa.list_(pa.float32())),
+        "tags": [["a", "b"], [], None, [None]],
+        "boxes": [[[1, 2], [3]], None, [], [[4]]],
+        "meta": [{"a": 1, "b": ["x"]}, None, {"a": None, "b": []}, {"a": 2, "b": None}],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    frame = pd.read_parquet(tmp_path / "a.parquet")
+    frame["unlike"] = [np.ones(1, "i1"), np.ones(1, ">i2"), np.ones((1, 1), "i1"), None]
+    found = round_trip(frame)
+    assert repr(found.to_dict("tight")) == repr(frame.to_dict("tight"))
+    assert in_slice(found["embedding"][3])
+
+
+def test_a_column_of_arrays_takes_no_description_for_each_row():
+    frame = pd.DataFrame({"embedding": list(np.ones((1000, 2), "f4"))})
+    round_trip(frame)
+    assert pinmem.list()[0].size < 1000 * (8 + 8) + 1000
+
+
+def test_a_dict_may_hold_an_array_of_objects():
+    value = {"names": np.array([["a", None], [2**70, b"b"]], object), "one": np.array(None)}
+    assert repr(round_trip(value)) == repr(value)
+
+
 LABELS = {
     **{
         kind: pd.Index(v, dtype=getattr(v, "dtype", None), name=kind, tupleize_cols=False)
@@ -306,6 +333,28 @@ class Columnar:
         return np.array([[2**60 + 1, 0.5]])
 
 
+class Labelled:
+    """As xarray has it."""
+
+    coords = ("x",)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.ones(2)
+
+
+class Quantity(Labelled):
+    """As pint has it."""
+
+    units = "m"
+
+
+class Variable:
+    """As netCDF4 has it."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.array([1, 9999], mask=[False, True])
+
+
 class Metres(np.ndarray):
     def __array_finalize__(self, _):
         self.unit = "m"
@@ -323,20 +372,25 @@ NOT_CACHED = {
     r"Sparse.* at \['s'\]": lambda: pd.DataFrame({"s": pd.arrays.SparseArray([1])}),
     r"set at \['t'\]\['o'\]\[1\]": lambda: {"t": pd.DataFrame({"o": [1, {2}]})},
     "frequency": lambda: pd.Series(1, HOLIDAYS),
-    "pandas.Categorical": lambda: pd.Categorical([1]),
+    "SparseArray": lambda: pd.arrays.SparseArray([1]),
+    r"numpy.matrix at \['m'\]": lambda: {"m": np.ones((1, 1)).view(np.matrix)},
+    r"numpy.recarray at \['r'\]": lambda: {"r": np.rec.array([(1, 2.5)])},
+    "Labelled.*use NumPy arrays": Labelled,
     "pyarrow.Int64Scalar": lambda: pa.scalar(1),
     "dictionary.* column 'bins'": lambda: pa.table(pd.DataFrame({"bins": COLUMNS["bins"]})),
     "tzfile": lambda: pd.Series(TIMES.tz_localize("dateutil/Europe/Paris")),
     "defaultdict.*make it a dict": lambda: collections.defaultdict(list),
     r"MaskedArray at \[0\].*mask": lambda: {0: np.ma.array([1])},
-    "pointers": lambda: {"o": np.array([None])},
+    "holds pointers": lambda: np.array([None]),
+    r"\['o'\].*pointers": lambda: {"o": np.zeros(1, [("a", "O")])},
     "contains itself": itself,
 }
 NOT_ONE_ARRAY = {
     "Columnar": Columnar,
     "Metres": lambda: [np.ones(2).view(Metres)],
-    "numpy.matrix": lambda: np.ones((1, 1)).view(np.matrix),
-    "pandas.Series": lambda: [pd.Series([1])],
+    "Quantity.*units": lambda: [Quantity()],
+    "Variable.*mask": Variable,
+    "pandas.Series.*nulls": lambda: [pd.Series([1, None], dtype="Int64")],
     f"int {2**60 + 1} .* float64": lambda: [[0.5], [2**60 + 1]],
     f"int {2**63 + 1} ": lambda: (-1, 2**63 + 1),
     f"int {2**53 + 1} ": lambda: collections.deque([np.int64(2**53 + 1), 0.5]),
@@ -353,6 +407,11 @@ NOT_PINNED = {
     "pandas.IntegerArray": lambda: pd.array([1, None]),
     "pyarrow.Table": lambda: pa.table({"id": [2**60 + 1], "x": [0.5]}),
     "pyarrow.Int64Array": lambda: pa.array([2**60 + 1, None]),
+    "pandas.Categorical.*nulls": lambda: pd.Categorical([2**60 + 1, None]),
+    "pandas.DataFrame.*nulls": lambda: pd.DataFrame({"x": pd.array([0.5, None], "Float64")}),
+    "pandas.DataFrame.*uint64": lambda: pd.DataFrame({"a": [2**63 + 1], "b": [-1]}),
+    "pyarrow.TimestampArray.*zone": lambda: pa.array([1], pa.timestamp("s", "Asia/Tokyo")),
+    "pyarrow.RecordBatch.*nulls": lambda: pa.record_batch({"x": [0.5, None]}),
     "this dict": lambda: {"a": np.ones(1)},
 }
 
@@ -376,6 +435,36 @@ def test_pin_takes_what_an_array_holds_exactly(tmp_path):
     mapped = np.memmap(tmp_path / "file", "u1", "w+", shape=2)
     for data in (mapped, bytearray(2), range(2), np.rec.array([(1, 2.5)])):
         assert pinmem.pin(data).tolist() == np.asarray(data).tolist()
+
+
+def test_pin_takes_tables_and_columns_whose_values_one_array_holds():
+    frame = pd.DataFrame({"id": [2**60, 2], "x": np.array([0.5, np.nan], "f4")}, index=["a", "b"])
+    table = pa.table({"id": [2**60, 2], "x": [0.5, np.nan]})
+    columns = (frame["id"], frame["x"], frame["id"].astype("Int64"), table["id"], table["x"])
+    others = (pd.Categorical([3, 1]), TIMES, [frame, frame], pa.py_buffer(b"ab"), Labelled())
+    for data in (frame, frame[["id"]], table, *columns, *others):
+        np.testing.assert_array_equal(pinmem.pin(data), np.asarray(data), strict=True)
+
+
+def test_pin_takes_a_tensor_with_attributes():
+    torch = pytest.importorskip("torch")
+    weight = torch.nn.Parameter(torch.ones(2), requires_grad=False)
+    weight.initialized = True
+    assert pinmem.pin(weight).tolist() == [1, 1]
+
+
+def test_a_matrix_becomes_the_array_of_its_values():
+    matrix = np.arange(4).reshape(2, 2).view(np.matrix)
+    for found in (pinmem.pin(matrix), round_trip(matrix)):
+        assert (type(found), found.tolist()) == (np.ndarray, [[0, 1], [2, 3]])
+
+
+def test_pandas_arrays_come_back_as_they_are():
+    arrays = {k: pd.Series(v, dtype=getattr(v, "dtype", None)).array for k, v in COLUMNS.items()}
+    for label, found in round_trip(arrays).items():
+        assert type(found) is type(arrays[label])
+        pd.testing.assert_extension_array_equal(found, arrays[label], check_exact=True)
+    assert round_trip(arrays["categories"]).ordered
 
 
 @pytest.mark.parametrize(
