@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 SKIPPED = 77
 try:
+    import numpy as np
     import torch
     import torchvision
     from torch.utils.data import DataLoader, Dataset, RandomSampler, TensorDataset
@@ -78,12 +79,18 @@ def stack_by_hand(samples: list[Any]) -> Any:
 
 
 def fill_by_hand(samples: list[Any]) -> Any:
-    """Its result is in ordinary memory, so the worker has to copy it."""
     images, labels = zip(*samples, strict=True)
     batch = torch.empty(len(images), *IMAGE)
     for place, image in zip(batch, images, strict=True):
         place.copy_(image)
     return batch, torch.stack(labels)
+
+
+def stack_with_numpy(samples: list[Any]) -> Any:
+    """Its result is in ordinary memory, so the worker has to copy it."""
+    return [
+        torch.from_numpy(np.stack([t.numpy() for t in each])) for each in zip(*samples, strict=True)
+    ]
 
 
 def pad(samples: list[Any]) -> Any:
@@ -100,6 +107,7 @@ def make_cases() -> list[Case]:
         Case("37 MiB", images, 64, None, 5),
         Case("37 MiB, collate_fn that stacks", images, 64, stack_by_hand, 2),
         Case("37 MiB, collate_fn that fills a tensor", images, 64, fill_by_hand, 2),
+        Case("37 MiB, collate_fn that uses NumPy", images, 64, stack_with_numpy, 2),
         Case("200 KiB", rows, 64, None, 1),
         Case("tokens", texts, 16, pad, 1),
         Case("JPEG", Jpegs(), 32, None, 1, seconds=1.2),
@@ -153,7 +161,7 @@ def take_turn(batches: Iterator[Any], seconds: float) -> tuple[Turn, float]:
 
 
 def bare_stacks(case: Case) -> Iterator[Any]:
-    """The limit: the same samples into warm pinned memory, with no loader and no second process."""
+    """The same samples into warm pinned memory, with no loader and no second process."""
     samples = list(case.dataset.tensors[0])
     out = pinmem.torch.empty((case.batch_size, *IMAGE))
     while True:

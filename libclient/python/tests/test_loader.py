@@ -1,5 +1,6 @@
 """pinmem.torch.DataLoader beside PyTorch's: the same batches, attributes and errors."""
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -29,7 +30,7 @@ from loader_support import (  # noqa: E402
     is_whole,
 )
 
-DataLoader = pinmem.torch.DataLoader
+DataLoader, default_collate = pinmem.torch.DataLoader, torch.utils.data.default_collate
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
@@ -85,7 +86,7 @@ def test_batches_outlast_the_worker_that_left_before_their_turn():
 
 
 def collate_oddly(samples):
-    stacked = torch.utils.data.default_collate(samples)
+    stacked = default_collate(samples)
     tagged = (stacked * 2).as_subclass(Tagged)
     tagged.tag = "kept"
     own = stacked + 1
@@ -174,6 +175,72 @@ def test_a_collate_fn_that_stacks_or_concatenates_makes_the_only_copy(monkeypatc
     assert_like_pytorch(torch.rand(8, 2, MIB // 8), batch_size=2, num_workers=1, collate_fn=collate)
 
 
+def test_gather_copies_any_size_between_any_alignments():
+    source = np.random.default_rng(0).integers(1, 256, 4096, np.uint8)
+    pieces = [(start, size) for start in (0, 1, 33) for size in (0, 1, 63, 64, 65, 127, 1000)]
+    expected = np.concatenate([source[start : start + size] for start, size in pieces])
+    for offset in range(65):
+        target = np.zeros(expected.size + 128, np.uint8)
+        addresses = tuple((source.ctypes.data + start, size) for start, size in pieces)
+        pinmem._native.gather(target.ctypes.data + offset, addresses)
+        assert (target == np.pad(expected, (offset, 128 - offset))).all()
+
+
+def test_large_joins_go_past_the_caches_unless_that_would_change_them(monkeypatch):
+    gather, calls = pinmem._native.gather, []
+    monkeypatch.setattr("pinmem._native.gather", lambda *given: calls.append(gather(*given)))
+    plain = torch.rand(515, 515, dtype=torch.complex64)  # 2 MiB, and no multiple of a cache line
+    others = [plain * 2, plain.T, plain.conj(), torch._neg_view(plain), plain.real.contiguous()]
+
+    def collate(samples):
+        calls.clear()
+        pair = [plain, others[samples[0]]]
+        joins = (torch.stack(pair), torch.cat([*pair, plain[:7]]), default_collate(pair))
+        for join in (torch.stack, torch.cat, default_collate):
+            with pytest.raises(RuntimeError, match="size"):
+                join([plain, plain.view(103, -1)])
+        return joins, len(calls)
+
+    loader = DataLoader(range(len(others)), num_workers=1, collate_fn=collate)
+    for other, ((stacked, joined, collated), streamed) in zip(others, loader, strict=True):
+        assert_same([stacked, collated], [torch.stack([plain, other])] * 2)
+        assert_same(joined, torch.cat([plain, other, plain[:7]]))
+        assert streamed == (3 if other is others[0] else 0)
+
+
+def test_a_collate_fn_that_fills_new_tensors_makes_the_only_copy(monkeypatch):
+    def collate(rows):
+        first, shape = rows[0], (2, MIB // 2)
+        made = [
+            torch.zeros(*shape, dtype=torch.int16),
+            torch.ones(size=shape, device="cpu"),
+            torch.full(shape, -100),
+            first.new_zeros(shape),
+            first.new_ones(shape, dtype=torch.bool),
+            first.new_full(shape, fill_value=2.5),
+            torch.empty(shape).fill_(3),
+            first.new_empty(shape).fill_(4),
+        ]
+        for each in made:
+            each[0, int(first[0]) :][:2] = first
+        return made
+
+    monkeypatch.setattr("ctypes.memmove", None)
+    rows = torch.arange(12.0, dtype=torch.float64).view(6, 2)  # so that blocks are used again
+    options = {"num_workers": 1, "collate_fn": collate, "prefetch_factor": 1}
+    for batch, row in zip(DataLoader(rows, **options), rows, strict=True):
+        assert_same(batch, collate([row]))
+
+
+def test_a_collate_fn_whose_batches_grow_comes_to_make_the_only_copy():
+    def collate(sizes):
+        made = torch.zeros(sizes[0], dtype=torch.uint8)
+        return is_pinned(made.data_ptr()), made
+
+    loader = DataLoader([1, 1, MIB, MIB, 1, MIB], num_workers=1, collate_fn=collate)
+    assert [direct for direct, _ in loader] == [False, False, False, True, False, True]
+
+
 def test_other_ways_to_join_keep_their_meaning():
     def collate(rows):
         last = [
@@ -190,6 +257,11 @@ def test_other_ways_to_join_keep_their_meaning():
             torch.cat(last),
             torch.stack([row.as_subclass(Tagged) for row in rows]),
             leaf.grad,
+            torch.zeros(MIB, requires_grad=True),
+            torch.full((MIB,), torch.tensor(3)),
+            torch.empty(1, 4, 512, 512, memory_format=torch.channels_last).zero_(),
+            rows[0].as_subclass(Tagged).new_zeros(MIB),
+            str(torch.zeros(MIB, device="meta").new_zeros(MIB).device),
         ]
 
     assert_like_pytorch(torch.rand(2, MIB // 4), batch_size=2, num_workers=1, collate_fn=collate)
@@ -199,13 +271,20 @@ def test_what_a_worker_keeps_is_not_overwritten():
     earlier = []
 
     def collate(samples):
-        earlier.append(torch.utils.data.default_collate(samples))
+        earlier.append(default_collate(samples))
         return earlier[-1], [int(each) for each in earlier]
 
     seen = [
         numbers for _, numbers in DataLoader(torch.arange(20), num_workers=1, collate_fn=collate)
     ]
     assert seen[-1] == list(range(20))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_fn_may_fill_one_buffer_for_every_batch(workers):
+    buffer = functools.cache(lambda: torch.empty(MIB, dtype=torch.uint8))
+    loader = DataLoader(range(6), num_workers=workers, collate_fn=lambda i: buffer().fill_(i[0]))
+    assert [(each.min(), each.max()) for each in list(loader)] == [(i, i) for i in range(6)]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -303,6 +382,24 @@ def test_a_killed_worker_is_reported_and_leaves_nothing():
     del first, batches
     wait_until(lambda: pinmem.stats().leased_bytes == 0)
     assert pinmem.list() == []
+
+
+def test_a_slice_that_is_removed_on_the_way_costs_only_its_batch():
+    batches = iter(DataLoader(Filled([2 * MIB] * 6), num_workers=1, prefetch_factor=1))
+    wait_until(lambda: sum(name.published for name in pinmem.list()) == 2)
+    pinmem.remove_matching("*")
+    with pytest.raises(RuntimeError, match="was removed before its batch arrived"):
+        next(batches)
+    seen = []
+    while seen[-1:] != [5]:
+        with contextlib.suppress(RuntimeError):  # the next may have been on that slice too
+            seen.append(is_whole(batch := next(batches)) and int(batch[1]))
+    assert seen[-4:] == [2, 3, 4, 5]
+
+
+@pytest.mark.filterwarnings("error::ResourceWarning", "error::pytest.PytestWarning")
+def test_it_closes_its_sockets():
+    assert len(list(DataLoader([1], num_workers=1))) == 1
 
 
 def test_a_break_and_the_end_give_back_all_but_what_is_kept():

@@ -76,6 +76,18 @@ def test_kept_labels_keep_no_images_and_dropped_batches_go_back():
     assert leased() <= 32 * MIB
 
 
+def test_what_a_collate_fn_drops_on_the_way_is_used_again():
+    def collate(rows):
+        joined = rows[0]
+        for row in rows[1:]:
+            joined = torch.cat([joined, row])
+        return joined, leased()
+
+    rows = torch.rand(64, MIB // 64)
+    ((joined, most),) = DataLoader(rows, 64, num_workers=1, collate_fn=collate)
+    assert torch.equal(joined, rows.flatten()) and most <= 16 * MIB  # all together take 122
+
+
 @pytest.mark.parametrize("when_full", ["raise", "wait"])
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -7,6 +7,7 @@ later. So trim() takes their slices back, and for a while each batch is pinned o
 import array
 import collections
 import contextlib
+import copy
 import functools
 import mmap
 import os
@@ -56,12 +57,17 @@ class Parcel:
         self.inbox, self._manifest = inbox, manifest
         # Each block's bytes, and whether they are pinned.
         self.blocks: collections.deque[tuple[Bytes, bool]] = collections.deque()
+        # Raised in its turn. PyTorch would wait for ever for a batch whose arrival had raised.
+        self.error: Exception | None = None
 
     def evacuate(self) -> None:
         blocks = ((data.copy() if pinned else data, False) for data, pinned in self.blocks)
         self.blocks = collections.deque(blocks)
 
     def open(self) -> Any:
+        if self.error is not None:
+            self.blocks.clear()
+            raise copy.copy(self.error)
         shared = self.inbox.shared
         loan = shared.begin_batch(sum(size for *_, size in self._manifest.blocks))
         buffers = []
@@ -98,7 +104,7 @@ class Inbox:
         self.shared, self._patience = shared, patience
         self.lock = threading.RLock()
         self._key = f"{os.getpid()}-{secrets.token_hex(8)}"
-        self._slices: dict[int, Bytes | None] = {}  # None if it was gone before it was opened
+        self._slices: dict[int, Bytes | Exception] = {}  # or why it could not be opened
         self._files: dict[int, Bytes] = {}
         self._parcels: weakref.WeakSet[Parcel] = weakref.WeakSet()
         self._arrived = 0
@@ -117,7 +123,10 @@ class Inbox:
         self.shared.session.add_cache(self)
         receive = _receive_and_open if open_at_once else _receive
         daemon = self.shared.session.socket
-        return Outbox(collate, receive, self._key, daemon, depth, returns, control)
+        outbox = Outbox(collate, receive, self._key, daemon, depth, returns, control)
+        for end in (returns, control):  # this process's copies, once the worker has started
+            weakref.finalize(outbox, end.close).atexit = False
+        return outbox
 
     def close(self) -> None:
         """Batches that the program has stay valid. No lock: finalizers and children call this."""
@@ -141,11 +150,11 @@ class Inbox:
                     parcel.blocks.append((self._rescued.pop(number), False))
                     continue
                 pinned = segment in self._slices
-                if (whole := self._slices[segment] if pinned else self._files[segment]) is None:
-                    raise RuntimeError(
-                        "a DataLoader worker exited unexpectedly, or its slice "
-                        f"{slice_name(self._key, segment)!r} was removed before its batch arrived"
-                    )
+                whole = self._slices[segment] if pinned else self._files[segment]
+                if isinstance(whole, Exception):
+                    parcel.error = whole
+                    self._return(-number, _forks)
+                    continue
                 data = whole[offset : offset + size]
                 weakref.finalize(data, self._return, number, _forks).atexit = False
                 parcel.blocks.append((data, pinned))
@@ -163,13 +172,18 @@ class Inbox:
             if number not in self._slices:
                 self._slices[number] = self._open(slice_name(self._key, number))
 
-    def _open(self, name: str) -> Bytes | None:
+    def _open(self, name: str) -> Bytes | Exception:
         session = self.shared.session
         flags = _native.WRITABLE | session.fork_flag(self.shared.options.inherit)
         try:
             found = _slice._open(session, name, flags, 0, None)
         except NotFoundError:
-            return None
+            return RuntimeError(
+                f"a DataLoader worker exited unexpectedly, or its slice {name!r} was removed "
+                "before its batch arrived"
+            )
+        except Error as error:
+            return error.with_traceback(None)
         with contextlib.suppress(Error):
             session.client.remove(name.encode(), 0, 0)
         return found.array()

@@ -18,20 +18,17 @@ import os
 import pickle
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from multiprocessing.reduction import DupFd
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 from .. import _full, _native
 from .._errors import Error
 from ._blocks import Arena, Block, Segment, round_up
-from ._memory import storage_on
 from ._packing import Description, Packer
-from ._stacking import Joins, stack
+from ._stacking import WorkerCollation
 
 RESUME = -1
 NUMBER = "q"
@@ -66,14 +63,6 @@ def slice_name(key: str, segment: int) -> str:
     return f".batches-{key}-{segment}"
 
 
-_collating = threading.local()
-
-
-def _stack(samples: Sequence[torch.Tensor], **options: Any) -> Any:
-    """Takes the place of PyTorch's, which would stack into /dev/shm."""
-    return stack(samples, getattr(_collating, "new_storage", torch.UntypedStorage), **options)
-
-
 class Outbox:
     """Made in the main process. In the worker it is started, and then is the collate_fn."""
 
@@ -102,18 +91,17 @@ class Outbox:
         self._new_files: dict[int, Any] = {}
         self._lent: dict[int, Block] = {}
         self._batches = self._largest_batch = 0
-        self._joins_pay: bool | None = None  # the first batch shows it
+        self._collation = WorkerCollation(self._collate)
         self._lock = threading.Lock()
         self._returns.setblocking(False)
         self._control.setblocking(True)
-        if default_collate_fn_map[torch.Tensor] is collate_tensor_fn:
-            default_collate_fn_map[torch.Tensor] = _stack
         threading.Thread(target=self._obey, name="pinmem-outbox", daemon=True).start()
 
     def __call__(self, samples: Any) -> _Letter:
         with self._lock:
             self._take_returns()
-            description, blocks = self._pack(samples)
+            packer = Packer(self._allocate)
+            description, blocks = packer.pack(lambda: self._collation(samples, packer.new_storage))
             numbered = {next(self._block_numbers): block for block in blocks}
             self._lent.update(numbered)
             self._adjust(blocks)
@@ -130,30 +118,11 @@ class Outbox:
             self._new_files = {}
         return _Letter(self._receive, self._key, manifest)
 
-    def _pack(self, samples: Any) -> tuple[Description, list[Block]]:
-        blocks: dict[int, Block] = {}
-
-        def allocate(size: int) -> torch.UntypedStorage:
-            arena = self._large if size >= _LARGE_BYTES else self._small
-            block = arena.allocate(size) or self._files.allocate(size)
-            assert block is not None
-            storage = storage_on(block.data, 0, size)
-            blocks[storage.data_ptr()] = block
-            return storage
-
-        packer = Packer(allocate)
-        joins = None if self._joins_pay is False else Joins(packer.new_storage)
-        _collating.new_storage = packer.new_storage
-        try:
-            with joins or contextlib.nullcontext():
-                batch = self._collate(samples)
-        finally:
-            del _collating.new_storage
-        description, storages = packer.pack(batch)
-        addresses = [storage.data_ptr() for storage in storages]
-        if joins and not self._joins_pay:
-            self._joins_pay = not joins.addresses.isdisjoint(addresses)
-        return description, [blocks[address] for address in addresses]
+    def _allocate(self, size: int) -> Block:
+        arena = self._large if size >= _LARGE_BYTES else self._small
+        block = arena.allocate(size) or self._files.allocate(size)
+        assert block is not None
+        return block
 
     def _adjust(self, blocks: list[Block]) -> None:
         """Takes early what the loop will need at its worst, and gives back what is well beyond."""

@@ -7,13 +7,15 @@ they are, and subclasses, wrappers and sparse tensors come back as PyTorch rebui
 import ctypes
 import io
 import pickle
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ._blocks import Block
 from ._memory import storage_on, tensor_on
 from ._relocation import Allocate, relocate
 from ._stacking import is_ordinary
@@ -42,25 +44,42 @@ def _storage(index: int) -> torch.UntypedStorage:
 class Packer:
     """Packs one batch. It leaves where they are the storages that its new_storage() has made."""
 
-    def __init__(self, allocate: Allocate) -> None:
-        """What `allocate` returns must keep its address to itself until the batch is packed."""
+    def __init__(self, allocate: Callable[[int], Block]) -> None:
         self._allocate = allocate
-        self._made: set[int] = set()
-        self._storages: list[torch.UntypedStorage] = []
+        # By address, and only while the storage lives: a collate_fn may make many that it drops.
+        self._made: dict[int, Block] = {}
+        self._blocks: list[Block] = []
+        self._in_place: dict[int, int] = {}  # the address of each made one, by its index there
         self._arrays: list[int] = []
         self._needs_walk = False
 
     def new_storage(self, size: int) -> torch.UntypedStorage:
-        storage = self._allocate(size)
-        self._made.add(storage.data_ptr())
+        block = self._allocate(size)
+        view = block.data.data
+        storage = storage_on(view, 0, size)
+        self._made[address := storage.data_ptr()] = block
+        weakref.finalize(view, self._made.pop, address).atexit = False
         return storage
 
-    def pack(self, batch: Any) -> tuple[Description, list[torch.UntypedStorage]]:
+    def pack(self, make_batch: Callable[[], Any]) -> tuple[Description, list[Block]]:
+        """It takes a function so that nothing here refers to the batch afterwards."""
+        description = Description(self._pickle(make_batch()), self._arrays, self._needs_walk)
+        for index, address in self._in_place.items():
+            if address in self._made:  # the collate_fn has kept it, and may write to it again
+                self._blocks[index] = self._copy(address, self._blocks[index].data.size)
+        return description, self._blocks
+
+    def _pickle(self, batch: Any) -> bytes:
         file = io.BytesIO()
         pickler = ForkingPickler(file, 5, True, self._take_buffer)
         pickler.reducer_override = self._reduce  # type: ignore[method-assign]
         pickler.dump(batch)
-        return Description(file.getvalue(), self._arrays, self._needs_walk), self._storages
+        return file.getvalue()
+
+    def _copy(self, address: int, size: int) -> Block:
+        block = self._allocate(size)
+        ctypes.memmove(block.data.ctypes.data, address, size)
+        return block
 
     def _reduce(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -70,6 +89,9 @@ class Packer:
                 with torch.no_grad():
                     compact = relocate(value, self.new_storage, is_batch=True)
                 return _same, (compact.requires_grad_(value.requires_grad),)
+            elif type(value) is torch.Tensor and not value.requires_grad:  # quicker than PyTorch's
+                layout = (tuple(value.shape), value.stride(), value.storage_offset())
+                return tensor_on, (value.untyped_storage(), value.dtype, *layout)
         elif type(value) is torch.UntypedStorage:
             if value.device.type == "cpu":
                 return self._reduce_storage(value)
@@ -88,20 +110,20 @@ class Packer:
     def _reduce_storage(self, storage: torch.UntypedStorage) -> Any:
         if (size := storage.nbytes()) == 0:
             return storage_on, (None, 0, 0)
-        if storage.data_ptr() not in self._made:
-            source, storage = storage, self.new_storage(size)
-            ctypes.memmove(storage.data_ptr(), source.data_ptr(), size)
-        self._storages.append(storage)
-        return _storage, (len(self._storages) - 1,)
+        if (address := storage.data_ptr()) in self._made:
+            self._in_place[len(self._blocks)] = address
+            self._blocks.append(self._made[address])
+        else:
+            self._blocks.append(self._copy(address, size))
+        return _storage, (len(self._blocks) - 1,)
 
     def _take_buffer(self, buffer: pickle.PickleBuffer) -> bool:
         """Returns whether it stays in the pickle."""
         if (source := buffer.raw()).nbytes < _LEAST_ARRAY_BYTES:
             return True
-        storage = self.new_storage(source.nbytes)
-        tensor_on(storage, torch.uint8, (source.nbytes,)).numpy().data[:] = source
-        self._arrays.append(len(self._storages))
-        self._storages.append(storage)
+        self._arrays.append(len(self._blocks))
+        self._blocks.append(block := self._allocate(source.nbytes))
+        block.data.data[:] = source
         return False
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data._utils import collate as collation
 
 from .. import _fences, _native, _session
 from .._full import WhenFull
 from ._memory import Fence, Loan, storage_on
 from ._relocation import relocate
-from ._stacking import stack
+from ._stacking import collate_in_main
 
 # How many batches may wait for their fences before a device that falls behind holds up the loop.
 _FENCED_BATCHES = 2
@@ -54,14 +53,7 @@ class Pass:
             made.append(self.new_storage(loan, size))
             return made[-1]
 
-        ways = dict(collation.default_collate_fn_map)
-        if collate_fn is collation.default_collate and (
-            ways[torch.Tensor] is collation.collate_tensor_fn
-        ):
-            ways[torch.Tensor] = lambda tensors, **more: stack(tensors, allocate, **more)
-            batch = collation.collate(samples, collate_fn_map=ways)
-        else:
-            batch = collate_fn(samples)
+        batch = collate_in_main(collate_fn, samples, allocate)
         batch = relocate(batch, allocate, is_batch=True, in_place=made)
         loan.hand_over()
         return batch
