@@ -1,6 +1,9 @@
 """pinmem.torch.DataLoader under the libraries that rebuild loaders, and what is slow to import."""
 
 import importlib
+import os
+import pickle
+from unittest import mock
 
 import accelerate
 import lightning
@@ -33,7 +36,7 @@ class Watcher(lightning.LightningModule):
         self.weight, self.options, self.seen = torch.nn.Parameter(torch.ones(1)), options, []
 
     def train_dataloader(self):
-        return DataLoader(Filled([1000] * 8), 2, when_full="wait", **self.options)
+        return DataLoader(Filled([1000] * 8), batch_size=2, when_full="wait", **self.options)
 
     val_dataloader = predict_dataloader = train_dataloader
 
@@ -56,6 +59,7 @@ class Watcher(lightning.LightningModule):
 
 @pytest.mark.parametrize("in_hooks", [True, False])
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+@mock.patch.dict(os.environ)  # or Accelerate would take this process for a rank
 def test_lightning_rebuilds_it_around_a_distributed_sampler(options, in_hooks):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(accelerator="cpu", strategy="ddp", devices=1, max_epochs=2, **quiet)
@@ -90,9 +94,20 @@ def test_accelerate_gives_a_rank_the_same_share(dataset):
     assert_same(share(DataLoader), share(torch.utils.data.DataLoader))
 
 
-def test_accelerate_leaves_nothing_of_a_loader_without_workers():
-    prepared = accelerate.Accelerator(cpu=True).prepare(DataLoader(torch.arange(4), 2))
-    assert [(b.tolist(), is_pinned(b.data_ptr())) for b in prepared] == [([0, 1], 0), ([2, 3], 0)]
+def test_accelerate_pins_without_workers_too():
+    class Collator:
+        def __call__(self, samples):
+            return torch.utils.data.default_collate(samples[: self.most])
+
+    accelerator, collator = accelerate.Accelerator(cpu=True), Collator()
+    loader = DataLoader(Filled([1000] * 8), 2, collate_fn=collator)
+    prepared = accelerator.prepare(loader)
+    prepared.collate_fn.most = 1
+    assert loader.collate_fn is collator and collator.most == prepared.collate_fn.most == 1
+    assert [is_whole(batch) and batch[1].tolist() for batch in prepared] == [[0], [2], [4], [6]]
+    assert [is_whole(batch) for batch in accelerator.skip_first_batches(prepared, 3)] == [True]
+    twin = pickle.loads(pickle.dumps(accelerator.prepare(DataLoader(Filled([9] * 4), 2))))
+    assert [is_whole(batch) for batch in twin] == [True] * 2
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -55,7 +55,7 @@ class Stream(IterableDataset):
 
     def __iter__(self):
         info = get_worker_info()
-        assert info is None or type(info.dataset) is Stream
+        assert info is None or self in (info.dataset, getattr(info.dataset, "dataset", None))
         for index in range(3 + 6 * (info.id if info else 1)):
             yield torch.rand(4), index
 

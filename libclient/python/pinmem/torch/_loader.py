@@ -1,17 +1,19 @@
 """PyTorch's DataLoader, with batches that are made in pinned memory.
 
-Samplers, workers, seeds and errors are PyTorch's own. The one way into a worker is the
-multiprocessing context, because Accelerate copies that attribute into the loader that it builds.
+Samplers, workers, seeds and errors are PyTorch's own. Accelerate builds a plain DataLoader from
+this one's attributes, so the pinning travels in those: in the multiprocessing context, or without
+workers in the collate_fn.
 """
 
 import functools
 import multiprocessing.context
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset, Sampler, get_worker_info
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter, _SingleProcessDataLoaderIter
 
 from .. import _full
@@ -37,7 +39,7 @@ class _Context(multiprocessing.context.BaseContext):
         """With `inboxes`, which it adds to, the iterator has to open each Parcel."""
         self.given = _CONTEXT.fget(loader)
         self._collate, self._patience = loader.collate_fn, loader.timeout or None
-        self._options = Options(loader.fence, loader.when_full, loader.inherit)
+        self._options = loader._options()
         # Those ahead and the loop's own, which has two for a moment.
         self._depth = (loader.prefetch_factor or 0) + (2 if loader.num_workers == 1 else 1)
         self._inboxes = inboxes
@@ -66,6 +68,29 @@ class _Context(multiprocessing.context.BaseContext):
 
 # Beside the contexts, which can be pickled and outlast their workers.
 _passes: weakref.WeakValueDictionary[_Context, Pass] = weakref.WeakValueDictionary()
+
+
+class _Pinning:
+    """A collate_fn that pins its batches in the main process, and otherwise stands for `given`."""
+
+    def __init__(self, given: Callable[[Any], Any], options: Options) -> None:
+        vars(self).update(__wrapped__=given, _options=options, _pass=None)
+
+    def __call__(self, samples: Any) -> Any:
+        if get_worker_info() is not None:
+            return self.__wrapped__(samples)
+        if self._pass is None:
+            vars(self)["_pass"] = Pass(self._options)
+        return self._pass.collate(self.__wrapped__, samples)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pinning, (self.__wrapped__, self._options)
 
 
 class _Settings:
@@ -157,11 +182,26 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):  # type: ignore[misc]
     def multiprocessing_context(self, context: Any) -> None:
         _CONTEXT.fset(self, context.given if isinstance(context, _Context) else context)
 
+    @property
+    def collate_fn(self) -> Any:
+        """What was given, to all but Accelerate, which has no other way to pin without workers."""
+        given, asker = vars(self)["collate_fn"], sys._getframe(1).f_globals.get("__name__")
+        if asker == "accelerate.data_loader" and not self.num_workers:
+            return _Pinning(given, self._options())
+        return given
+
+    @collate_fn.setter
+    def collate_fn(self, given: Any) -> None:
+        self.__dict__["collate_fn"] = given.__wrapped__ if isinstance(given, _Pinning) else given
+
+    def _options(self) -> Options:
+        return Options(self.fence, self.when_full, self.inherit)
+
     def _get_iterator(self) -> Any:
         if self.num_workers:
             self.check_worker_number_rationality()
             return _PinnedIter(self)
-        shared = Pass(Options(self.fence, self.when_full, self.inherit))
+        shared = Pass(self._options())
         pinning = functools.partial(shared.collate, self.collate_fn)
         return _SingleProcessDataLoaderIter(_Settings(self, collate_fn=pinning))
 
