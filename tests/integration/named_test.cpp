@@ -206,6 +206,33 @@ TEST_F(Named, WritableOpenSharesItsWrites) {
     EXPECT_TRUE(is_all(slice.bytes(), 'w'));
 }
 
+// The kernel says so, where a store would end the process.
+bool takes_a_write(const Slice& slice) {
+    const Fd zeros(::open("/dev/zero", O_RDONLY | O_CLOEXEC));
+    return ::read(zeros.get(), &slice.bytes().back(), 1) == 1;
+}
+
+TEST_F(Named, ReadOnlyFlagLetsOnlyTheCreatorWriteAndOnlyUntilItPublishes) {
+    constexpr pinmem_acquire_options kReadOnly{.flags = PINMEM_READ_ONLY, .name = "data"};
+    const Slice creator = client_.acquire(kSize, kReadOnly);
+    EXPECT_TRUE(creator.has(PINMEM_SLICE_DRAFT) && creator.has(PINMEM_SLICE_WRITABLE));
+    EXPECT_TRUE(takes_a_write(creator));
+    fill(creator.bytes(), 'a');
+    const Slice early = client_.acquire(kSize, kReadOnly);
+    EXPECT_EQ(error_of(creator.publish(std::string(5000, 'm'))), EMSGSIZE);
+    EXPECT_TRUE(creator.has(PINMEM_SLICE_DRAFT)) << "a failed publication changes nothing";
+    must(creator.publish());
+
+    const Slice late = client_.acquire(kSize, kReadOnly);
+    for (const Slice* slice : {&creator, &early, &late}) {
+        EXPECT_FALSE(slice->has(PINMEM_SLICE_DRAFT | PINMEM_SLICE_WRITABLE));
+        EXPECT_FALSE(takes_a_write(*slice));
+        EXPECT_TRUE(is_all(slice->bytes(), 'a'));
+    }
+    EXPECT_TRUE(takes_a_write(client_.acquire(kSize, {.name = "data"})));
+    EXPECT_EQ(error_of(client_.try_acquire(kSize, {.flags = PINMEM_READ_ONLY})), EINVAL);
+}
+
 TEST_F(Named, ReadOnlyHolderCannotGetWriteAccess) {
     SKIP_UNLESS_ROOT();
     const Slice slice = published({.flags = PINMEM_DONTFORK, .mode = 0644, .name = "data"});
