@@ -45,5 +45,6 @@ meson.add_install_script('install-config', files('pinmem.toml'), config_dir)
 meson.add_install_script(
   'install-advice',
   prefix, prefix / get_option('libdir'), unit_dir, sysusers_dir, tmpfiles_dir, policy_dir,
+  prefix / get_option('bindir'),
   install_tag: 'advice',
 )

@@ -109,12 +109,16 @@ TEST_F(Consumer, InstallingWhereSystemdDoesNotLookGivesTheRemedy) {
     for (const char* line : {"do not look under /opt/pinmem",
                              "-t /etc/systemd/system '/opt/pinmem/lib/systemd/system'/pinmem*",
                              "-t /etc/dbus-1/system.d '/opt/pinmem/share/dbus-1/system.d'/",
+                             "ln -sf '/opt/pinmem/bin/pinmemctl' /usr/local/bin",
                              "echo '/opt/pinmem/lib' >/etc/ld.so.conf.d/pinmem.conf"}) {
         EXPECT_CONTAINS(elsewhere.out, line);
     }
     const Output usual = shell(R"("$SOURCE_DIR"/systemd/install-advice /usr/local /usr/local/lib)");
     EXPECT_CONTAINS(usual.out, "systemctl enable --now pinmemd");
     EXPECT_EQ(usual.out.find("do not look"), std::string::npos) << usual.out;
+    const Output hidden = shell(R"("$SOURCE_DIR"/systemd/install-advice /home/a/.local)");
+    EXPECT_CONTAINS(hidden.out, "sandbox hides /home/a/.local");
+    EXPECT_EQ(hidden.out.find("systemctl"), std::string::npos) << hidden.out;
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ file_setup() {
 file_teardown() {
     systemctl disable --now pinmemd.service pinmemd.socket || true
     rm -rf /opt/pinmem /etc/{systemd/system,sysusers.d,tmpfiles.d,ld.so.conf.d}/pinmem* \
-        /etc/dbus-1/system.d/org.pinmem.*
+        /etc/dbus-1/system.d/org.pinmem.* /usr/local/bin/pinmemctl
     install_tree
 }
 
@@ -37,4 +37,5 @@ case_the_advice_starts_the_service() {
     property_is CapacityBytes $((64 * M))
     "${AS_NOBODY[@]}" pinmem-probe acquire 8M fill verify
     systemctl reload pinmemd
+    expect_match "$(env -i bash -c 'pinmemctl run --report -- true' 2>&1)" "nothing was intercepted"
 }
