@@ -19,6 +19,7 @@ Source0:        %{name}-%{version}.tar.gz
 
 # CLI11, fmt, nlohmann/json, spdlog and toml++ are the system's where it has them, and else the wraps'.
 BuildRequires:  gcc-c++ >= 11
+BuildRequires:  libstdc++-static
 BuildRequires:  meson >= 0.61
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)

@@ -2,12 +2,12 @@
 # The Debian packages, from install to purge.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
-PACKAGES=guest-kubernetes
+PACKAGES=guest-packages
 
 # To be quick, the build is unoptimised and borrows the tests' precompiled header, and the next
 # version is the same files under a higher number.
 host_prepare() {
-    local debs=$STAGE/debs tree=$STAGE/unpacked header=$ROOT/build/test/pch/standard.hpp deb libdir
+    local debs=$STAGE/debs tree=$STAGE/unpacked header=$BUILD/pch/standard.hpp deb libdir
     [[ ! -e $header ]] || export DEB_CXXFLAGS_APPEND="-fPIC -pthread -include $header"
     DEB_BUILD_OPTIONS='noopt noautodbgsym' DEB_CFLAGS_STRIP=-g DEB_CXXFLAGS_STRIP=-g \
         DPKG_DEB_COMPRESSOR_TYPE=gzip "$ROOT/scripts/package" deb "$debs"

@@ -2,12 +2,13 @@
 # The RPMs, from install to removal. They are built and installed by Debian's rpm.
 # shellcheck disable=SC2034  # for scripts/system-test
 LONG=1
-PACKAGES=guest-rpm
+PACKAGES=guest-packages
 
 # To be quick, the build is unoptimised, and the next version is the same under a higher release.
 host_prepare() {
-    local header=$ROOT/build/test/pch/standard.hpp release
-    export CFLAGS=-O0 CXXFLAGS="-fPIC -pthread -Wno-invalid-pch -include $header"
+    local header=$BUILD/pch/standard.hpp release
+    export CFLAGS=-O0 CXXFLAGS=-O0
+    [[ ! -e $header ]] || CXXFLAGS+=" -fPIC -pthread -Wno-invalid-pch -include $header"
     for release in 1 2; do
         "$ROOT/scripts/package" rpm "$STAGE/rpms-$release" --define "dist .$release" \
             --define 'meson_options -Db_lto=false'
@@ -31,12 +32,15 @@ file_setup() {
 
 file_teardown() {
     rpm --query --all | xargs -r rpm --erase
-    rm -r /etc/ld.so.conf.d/lib64.conf /run/systemd/system-preset
+    rm -rf /etc/ld.so.conf.d/lib64.conf /run/systemd/system-preset /etc/pinmem \
+        /var/lib/{kubelet,pinmem-device-plugin}
     install_tree
 }
 
 # rpm does not know what dpkg has installed.
 upgrade() { rpm --upgrade --nodeps "$@" /host/rpms-2/*.rpm; }
+
+plugin_pid() { systemctl show --value --property=MainPID pinmem-device-plugin.service; }
 
 expect_install() {
     local unmet
@@ -52,14 +56,19 @@ expect_install() {
     expect_match "$(pinmemctl run --report -- true 2>&1)" "nothing was intercepted"
     expect_match "$(LD_PRELOAD=libpinmem-preload.so cat /proc/self/maps)" lib64/libpinmem-preload
     test -x /usr/libexec/pinmem/slurm-task-prolog
+
+    expect_eq "$(plugin_pid)" 0
+    systemctl enable --now pinmem-device-plugin
 }
 
 case_install_upgrade_and_remove() {
-    local before
+    local before plugin
     before=$(hugepages)
     expect_install
     [[ $(hugepages) != "$before" ]] || fail "the service took no hugepages"
+    plugin=$(plugin_pid)
     expect_upgrade_to_lose_nothing upgrade
+    (($(plugin_pid) != plugin && $(plugin_pid) > 0)) || fail "the plugin was not restarted"
     expect_eq "$(rpm --query --queryformat '%{release}' pinmemd)" 1.2
     expect_eq "$(unit_property UnitFileState)" enabled
     expect_bad_configuration_to_keep_the_old_daemon upgrade --replacepkgs
