@@ -2,10 +2,12 @@
 #include "tools/kubernetes/rpc.hpp"
 
 #include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/impl/codegen/call_op_set.h>  // the next one needs it in gRPC 1.30
 #include <grpcpp/impl/codegen/client_unary_call.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/method_handler.h>
 #include <grpcpp/support/sync_stream.h>
 
