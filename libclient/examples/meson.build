@@ -2,7 +2,7 @@
 cudart_dep = dependency('', required: false)
 cuda_headers_dep = dependency('', required: false)
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
-if nvcc.found()
+if nvcc.found() and not meson.is_cross_build()  # its libraries are for the builder
   fs = import('fs')
   cuda_root = fs.parent(fs.parent(nvcc.full_path()))
   cuda_args = cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include']
