@@ -7,7 +7,7 @@ as `pinmemctl load` leaves it, begins with its header. Anything else is a tree.
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,24 @@ from ._source import Path
 _T = TypeVar("_T")
 
 
+class _Tensor(Protocol):
+    def untyped_storage(self) -> Any: ...
+
+
+def _is_array_like(value: Any) -> bool:
+    library = _tree.library_of(value)
+    if library == "torch":  # programs pass the result to torch.from_numpy
+        try:
+            np.asarray(value)
+        except (TypeError, RuntimeError):
+            return False
+        return True
+    return not (library or isinstance(value, Mapping) or _exact.has_labels(type(value)))
+
+
 def _write(value: Any, allocate: Allocate, room: int) -> bytes:
     """Returns the metadata, of `room` bytes at most."""
-    if not (
-        isinstance(value, Mapping) or _tree.library_of(value) or _exact.has_labels(type(value))
-    ):
+    if _is_array_like(value):
         value = _exact.one_array(value)
         header = _npy.Header.of(value)
         if len(metadata := bytes(header)) <= room:
@@ -60,7 +73,7 @@ def _read(copy: Copy) -> Any:
 @overload
 def cached(
     name: str,
-    build: Callable[[], list[Any] | tuple[Any, ...] | complex],
+    build: Callable[[], list[Any] | tuple[Any, ...] | complex | _Tensor],
     *,
     source: Path | Iterable[Path] | None = None,
     ttl: float | None = None,
@@ -95,8 +108,9 @@ def cached(
 ) -> Any:
     """The read-only value of that name. If there is none, what `build` returns becomes it.
 
-    That is an array, a tensor, an Arrow table, a DataFrame or a dict of them. One caller builds,
-    and the others wait for it. The value persists until remove().
+    That is an array, an Arrow table, a DataFrame, or a dict of those and of tensors. A tensor by
+    itself gives an array, if NumPy has its dtype. One caller builds, and the others wait for it.
+    The value persists until remove().
 
     source: a file or folder that `build` reads, or several. Once they change, it is built again.
     timeout: seconds to wait for another caller's `build`, after which this one builds too. It

@@ -113,6 +113,9 @@ def test_tensors_keep_their_dtype_layout_and_ties():
     assert found["image"].stride() == state["image"].stride()
     assert found["0.weight"].data_ptr() == found["2.weight"].data_ptr()
     assert torch.equal(round_trip(state["0.bias"]), state["0.bias"])
+    alone = round_trip(state["image"])
+    assert type(alone) is np.ndarray
+    assert alone.tolist() == state["image"].tolist()
 
     for tensor, words in [
         (model[0].weight, "torch.Parameter"),
