@@ -42,11 +42,14 @@ public:
     }
 
 private:
+    // Not inlined, since a hand-out's time goes into fetching its code.
+    [[gnu::noinline]] void put_low_bytes(uint64_t value, size_t count) {
+        const uint64_t bits = htole64(value);
+        out_.append(reinterpret_cast<const char*>(&bits), count);
+    }
     template <Scalar T>
     void put(T value) {
-        // In little-endian order, the low bytes come first.
-        const uint64_t bits = htole64(static_cast<uint64_t>(value));
-        out_.append(reinterpret_cast<const char*>(&bits), sizeof(T));
+        put_low_bytes(static_cast<uint64_t>(value), sizeof(T));
     }
     void put(const std::string& text) {
         put(static_cast<uint32_t>(text.size()));
@@ -96,20 +99,19 @@ private:
         in_.remove_prefix(taken.size());
         return taken;
     }
-    uint32_t count() {
-        uint32_t value = 0;
-        get(value);
-        return value;
-    }
-
-    template <Scalar T>
-    void get(T& value) {
-        const std::string_view bytes = take(sizeof(T));
+    [[gnu::noinline]] uint64_t take_number(size_t size) {
+        const std::string_view bytes = take(size);
         uint64_t bits = 0;
         for (size_t i = 0; i < bytes.size(); ++i) {
             bits |= uint64_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
         }
-        value = static_cast<T>(bits);
+        return bits;
+    }
+    uint32_t count() { return static_cast<uint32_t>(take_number(sizeof(uint32_t))); }
+
+    template <Scalar T>
+    void get(T& value) {
+        value = static_cast<T>(take_number(sizeof(T)));
     }
     void get(std::string& text) { text = take(count()); }
     template <typename T>

@@ -86,6 +86,7 @@ void Names::note_change(const std::string& name) {
 }
 
 bool Names::serve(Time now, std::vector<Outcome>& outcomes) {
+    if (waiters_.all().empty() && changed_.empty() && abandoned_.empty()) return false;
     if (std::exchange(accounts_version_, accounts_.version()) != accounts_.version()) {
         waiters_.wake_all();
     }

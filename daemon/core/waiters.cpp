@@ -30,8 +30,14 @@ std::optional<Outcome> Waiter::wait_or_refuse(const Accounts& accounts, Time now
 }
 
 void Waiters::add(Request request, bool ahead) {
-    const Rank rank{!ahead, ++arrivals_};
-    file(waiters_[rank.arrival] = {.request = std::move(request), .rank = rank});
+    if (lone_ != nullptr) file(*std::exchange(lone_, nullptr));
+    Waiter& waiter = waiters_.try_emplace(++arrivals_, std::move(request)).first->second;
+    waiter.rank = {!ahead, arrivals_};
+    if (waiters_.size() == 1) {
+        lone_ = &waiter;
+    } else {
+        file(waiter);
+    }
 }
 
 void Waiters::file(const Waiter& waiter) {
@@ -44,6 +50,7 @@ void Waiters::file(const Waiter& waiter) {
 
 // Its rest ends with that.
 void Waiters::unfile(Waiter& waiter) {
+    if (std::exchange(lone_, nullptr) != nullptr) return;
     const Rest rest = std::exchange(waiter.rest, {});
     const auto line = lines_.find(rest.gate);
     line->second.members.erase(waiter.rank);
@@ -66,8 +73,18 @@ void Waiters::stir(const Gate& gate) {
     if (lines_.contains(gate)) stirred_.insert(gate);
 }
 
+void Waiters::look_at(Waiter& waiter, const Visit& visit, std::vector<Outcome>& outcomes) {
+    if (std::optional<Outcome> outcome = visit(waiter)) {
+        outcomes.push_back(std::move(*outcome));
+        waiters_.erase(uint64_t{waiter.rank.arrival});
+    } else {
+        file(waiter);
+    }
+}
+
 void Waiters::pass(Time now, const Width& width, const Visit& visit,
                    std::vector<Outcome>& outcomes) {
+    if (lone_ != nullptr) return look_at(*std::exchange(lone_, nullptr), visit, outcomes);
     while (!alarms_.empty() && alarms_.begin()->first <= now) {
         Waiter& due = waiters_.at(alarms_.begin()->second);
         unfile(due);
@@ -94,12 +111,7 @@ void Waiters::pass(Time now, const Width& width, const Visit& visit,
         }
         if (waiter.rest.need > room) continue;
         unfile(waiter);
-        if (std::optional<Outcome> outcome = visit(waiter)) {
-            outcomes.push_back(std::move(*outcome));
-            waiters_.erase(uint64_t{waiter.rank.arrival});
-        } else {
-            file(waiter);
-        }
+        look_at(waiter, visit, outcomes);
     }
 }
 

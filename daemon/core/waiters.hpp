@@ -90,8 +90,12 @@ private:
 
     void file(const Waiter& waiter);
     void unfile(Waiter& waiter);
+    void look_at(Waiter& waiter, const Visit& visit, std::vector<Outcome>& outcomes);
 
     std::map<uint64_t, Waiter> waiters_;
+    // A newcomer that is the only waiter is in no line. Most requests end in their first pass, and
+    // filing them would be a fifth of the daemon's work for a grant.
+    Waiter* lone_ = nullptr;
     uint64_t arrivals_ = 0;
     std::map<Gate, Line> lines_;
     std::set<Gate> stirred_;                      // the lines that a pass compares

@@ -25,10 +25,15 @@ constexpr size_t kSmallestFile = 512 * kKiB;
 
 enum class Change : uint8_t { kPut = 1, kErase = 2 };
 
+// In short steps zlib uses one table of 1 KiB. Its nine would be cold at each grant.
 uint32_t extend_checksum(uint32_t checksum, std::string_view bytes) {
-    if (bytes.empty()) return checksum;
-    return static_cast<uint32_t>(
-        crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+    constexpr size_t kStep = 32;
+    for (size_t at = 0; at < bytes.size(); at += kStep) {
+        const std::string_view step = bytes.substr(at, kStep);
+        checksum = static_cast<uint32_t>(
+            crc32_z(checksum, reinterpret_cast<const Bytef*>(step.data()), step.size()));
+    }
+    return checksum;
 }
 
 void write_entry(std::string& out, Change change, RecordKey key, const std::string& value) {

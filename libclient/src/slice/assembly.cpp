@@ -1,7 +1,5 @@
 #include "libclient/src/slice/assembly.hpp"
 
-#include <bit>
-
 #include "common/size.hpp"
 
 namespace pinmem::client {
@@ -9,8 +7,9 @@ namespace {
 
 constexpr uint64_t kLargestPage = 16 * kGiB;
 
+// std::has_single_bit would be a call into libgcc.
 bool is_page_size(uint64_t bytes) {
-    return std::has_single_bit(bytes) && bytes >= system_page_size() && bytes <= kLargestPage;
+    return (bytes & (bytes - 1)) == 0 && bytes >= system_page_size() && bytes <= kLargestPage;
 }
 
 }  // namespace
