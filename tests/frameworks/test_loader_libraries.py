@@ -94,6 +94,14 @@ def test_accelerate_gives_a_rank_the_same_share(dataset):
     assert_same(share(DataLoader), share(torch.utils.data.DataLoader))
 
 
+@pytest.mark.parametrize("dispatch", [None, False])
+def test_accelerate_copies_an_iterable_data_sets_batches_unless_told_not_to(dispatch):
+    settings = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
+    accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
+    prepared = accelerator.prepare(DataLoader(Stream(), 2, num_workers=1))
+    assert [is_pinned(rows.data_ptr()) for rows, _ in prepared] == [dispatch is False] * 2
+
+
 def test_accelerate_pins_without_workers_too():
     class Collator:
         def __call__(self, samples):
