@@ -127,6 +127,7 @@ BATCHES = {
     "37 MiB": "37 MiB of ready samples",
     "37 MiB, collate_fn that stacks": "the same, with a `collate_fn` that stacks",
     "37 MiB, collate_fn that fills a tensor": "the same, with one that fills its own tensor",
+    "37 MiB, collate_fn that uses NumPy": "the same, with one that uses NumPy",
     "200 KiB": "200 KiB",
     "tokens": "tokens of varying length",
     "JPEG": "32 JPEGs, decoded and augmented",
