@@ -24,9 +24,11 @@
 namespace pinmem::client {
 namespace {
 
-constexpr uint64_t kJobBytes = 2 * kMiB;
-// Enough requests in flight for a disk, and memory bandwidth gives out before this many.
+constexpr uint64_t kJobBytes = 4 * kMiB;
+// Memory bandwidth gives out before this many.
 constexpr size_t kMostReaders = 16;
+// Enough requests in flight for a disk, however few CPUs there are. Their buffers may take 48 MiB.
+constexpr size_t kDiskReaders = 12;
 // How far beyond its place a misaligned piece is read, and so the most that one copy may move.
 constexpr size_t kShiftBytes = 64 * kKiB;
 
@@ -114,10 +116,11 @@ std::vector<Fd> choose_direct_jobs_of_all(std::span<ReadJob> jobs) {
     return opened;
 }
 
-// One job's worth, mapped on first use. As one hugepage it makes a read a single request.
+// One job's worth, mapped on first use. A job of one piece touches only the start of it.
 class ReadBuffer {
 public:
-    ReadBuffer() = default;
+    // Hugepages keep a request to few segments, but zeroing them does not pay for a single job.
+    explicit ReadBuffer(bool reused) : advice_(reused ? MADV_HUGEPAGE : MADV_NOHUGEPAGE) {}
     ReadBuffer(const ReadBuffer&) = delete;
     ReadBuffer& operator=(const ReadBuffer&) = delete;
     ~ReadBuffer() {
@@ -132,7 +135,7 @@ public:
         if (base_ == MAP_FAILED) return nullptr;
         // A fork during a direct read could leave the page that is being read to the child.
         ::madvise(base_, kMapped, MADV_DONTFORK);
-        ::madvise(aligned(), kJobBytes, MADV_HUGEPAGE);
+        ::madvise(aligned(), kJobBytes, advice_);
         return aligned();
     }
 
@@ -144,6 +147,7 @@ private:
             round_up(reinterpret_cast<uintptr_t>(base_), kJobBytes));
     }
 
+    int advice_;
     void* base_ = MAP_FAILED;
 };
 
@@ -269,18 +273,20 @@ private:
 };
 
 size_t default_reader_count(bool from_disk) {
+    if (from_disk) return kDiskReaders;
     cpu_set_t cpus;
-    if (from_disk || ::sched_getaffinity(0, sizeof(cpus), &cpus) < 0) return kMostReaders;
+    if (::sched_getaffinity(0, sizeof(cpus), &cpus) < 0) return kMostReaders;
     return std::min<size_t>(CPU_COUNT(&cpus), kMostReaders);
 }
 
-void start_readers(ReadQueue& queue, size_t count, std::vector<std::jthread>& threads) {
+void start_readers(ReadQueue& queue, size_t count, bool several_each,
+                   std::vector<std::jthread>& threads) {
     try {
         const SignalsBlocked blocked;
         while (threads.size() < count) {
-            threads.emplace_back([&queue] {
+            threads.emplace_back([&queue, several_each] {
                 ::pthread_setname_np(::pthread_self(), "pinmem-read");
-                ReadBuffer buffer;
+                ReadBuffer buffer(several_each);
                 while (queue.run_one(buffer)) continue;
             });
         }
@@ -310,12 +316,13 @@ Status read_files(std::span<const pinmem_file_range> ranges, const pinmem_read_o
     const std::vector<Fd> direct = buffered ? std::vector<Fd>() : choose_direct_jobs_of_all(jobs);
     const size_t readers =
         options.threads != 0 ? options.threads : default_reader_count(!direct.empty());
+    const bool several_each = jobs.size() > readers;
     ReadQueue queue(jobs);
     {
         std::vector<std::jthread> helpers;
         const ScopeExit stop([&] { queue.stop(); });
-        start_readers(queue, std::min(readers, jobs.size()) - 1, helpers);
-        ReadBuffer buffer;
+        start_readers(queue, std::min(readers, jobs.size()) - 1, several_each, helpers);
+        ReadBuffer buffer(several_each);
         for (auto due = Clock::now() + kInterruptPeriod; status && queue.run_one(buffer);) {
             if (Clock::now() < due) continue;
             status = report(queue.done());

@@ -1,6 +1,6 @@
 // Reads ranges of files into memory, as fast as the page cache or the disk allows.
 //
-// The ranges are cut into jobs along a grid of 2 MiB in each file, and threads take the jobs in the
+// The ranges are cut into jobs along a grid of 4 MiB in each file, and threads take the jobs in the
 // files' order. A job that the page cache lacks is one O_DIRECT read. Unless it is aligned, that
 // lands a little beyond its place, with the rest in the thread's buffer, and is then moved.
 // Whatever goes wrong with that, the job is read again the ordinary way, which decides the error.

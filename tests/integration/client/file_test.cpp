@@ -118,13 +118,13 @@ TEST_F(ReadFiles, WhatIsNotCachedBypassesTheCacheAlsoWhenUnaligned) {
 }
 
 TEST_F(ReadFiles, OnlyTheUncachedPartComesFromTheDisk) {
-    file.evict(6 * kMiB);
-    SKIP_UNLESS(file.cached_bytes() == 6 * kMiB, "/var/tmp is not on a disk");
+    file.evict(4 * kMiB);
+    SKIP_UNLESS(file.cached_bytes() == 4 * kMiB, "/var/tmp is not on a disk");
     const uint64_t before = bytes_from_disk();
     read();
-    EXPECT_LT(bytes_from_disk() - before, 4 * kMiB);
+    EXPECT_LT(bytes_from_disk() - before, 6 * kMiB);
     EXPECT_TRUE(file.is_in(slice));
-    EXPECT_EQ(file.cached_bytes(), 6 * kMiB);
+    EXPECT_EQ(file.cached_bytes(), 4 * kMiB);
 }
 
 TEST_F(ReadFiles, AnotherUsersFileIsProbedToo) {
