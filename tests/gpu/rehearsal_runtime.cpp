@@ -45,6 +45,10 @@ cudaError_t cudaFree(void* memory) {
     return in_primary_context([&] { return cuMemFree(on_device(memory)); });
 }
 
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+    return in_primary_context([&] { return cuMemGetInfo(free, total); });
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     return in_primary_context([&] {
@@ -76,6 +80,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     return in_primary_context([&] { return cuEventQuery(event); });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    return in_primary_context([&] { return cuEventSynchronize(event); });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {

@@ -135,7 +135,7 @@ def time_model(size: int) -> str:
     torch, plain = need("torch"), need("safetensors.torch")
     pinmem, pinned = load_pinmem(), importlib.import_module("pinmem.torch")
     start_torch()
-    each = min(size, torch.cuda.get_device_properties(0).total_memory // 2) // TENSORS
+    each = min(size, torch.cuda.mem_get_info()[0] // 2) // TENSORS
     noise = torch.randint(256, (each + TENSORS,), dtype=torch.uint8)
     ways = {
         "safetensors": plain.load_file,
