@@ -14,7 +14,7 @@ from support import ROOT, Daemon, start_python, wait_until
 import pinmem
 import pinmem.torch
 
-SMOL, DISTIL = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
+SMOL, DISTIL = "HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2"
 PAGE = (ROOT / "docs/models.md").read_text()
 RECIPES = dict(
     zip(

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import random
 import resource
 import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,7 @@ import pinmem
 torch = pytest.importorskip("torch", reason="torch is not installed")
 from safetensors.torch import load_file, save_file  # noqa: E402
 
-from pinmem.torch import _checkpoint, _model_layout, load_safetensors  # noqa: E402
+from pinmem.torch import _checkpoint, _model_layout, _models, load_safetensors  # noqa: E402
 
 NOBODY = 65534
 FORK = multiprocessing.get_context("fork")
@@ -189,6 +191,16 @@ def test_a_copy_that_was_removed_or_evicted_is_loaded_again(model, fills):
     assert fills.count.value == 2
 
 
+def test_models_that_take_turns_evict_the_least_recently_used(folder):
+    size = 66 * MIB  # the pool has room for two
+    for name in "abc":
+        path = write_raw(folder / name, {"w": entry("U8", [size], 0, size)}, b"")
+        os.truncate(path, path.stat().st_size + size)
+    for name in "abac":
+        load_safetensors(folder / name)
+    assert sorted(each.name.split(":")[1][-1] for each in copies()) == ["a", "c"]
+
+
 def test_the_shared_copy_cannot_be_written_even_by_its_loader_and_a_private_one_can(model):
     def write():
         signal.signal(signal.SIGSEGV, signal.SIG_DFL)
@@ -223,11 +235,12 @@ def test_a_changed_file_is_loaded_again_and_its_old_copy_goes(model):
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("keep", [0, -4])
-def test_a_file_that_changes_during_the_load_gives_an_error(model, fills, shared, keep):
+@pytest.mark.parametrize("dtype", [None, torch.float16])
+def test_a_file_that_changes_during_the_load_gives_an_error(model, fills, shared, keep, dtype):
     whole = model.read_bytes()
     fills.hook = lambda: model.write_bytes(whole[: keep or None])
     with pytest.raises(pinmem.Error, match=r"changed while|truncated") as caught:
-        load_safetensors(model, shared=shared)
+        load_safetensors(model, shared=shared, dtype=dtype)
     assert caught.value.errno == (errno.ENODATA if keep else errno.ESTALE)
     assert copies() == []
 
@@ -419,6 +432,26 @@ def test_ctrl_c_ends_a_read():
     assert end_of(start(read_for_ever)) == 0
 
 
+def test_ctrl_c_ends_a_conversion_and_its_threads(folder, monkeypatch):
+    monkeypatch.setattr(_model_layout, "_STAGING_BYTES", 64)
+    save_file({"w": torch.ones(MIB)}, path := folder / "slow.safetensors")
+    steps = itertools.count()
+
+    def convert(*_):
+        if next(steps) == 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+
+    def load():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            load_safetensors(path, dtype=torch.float16)
+        assert next(steps) < 4 * MIB // 64 and threading.active_count() == 1
+        assert copies() == []
+
+    monkeypatch.setattr(_model_layout, "_convert", convert)
+    assert end_of(start(load)) == 0
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_only_roots_copy_serves_another_user_and_only_one_who_can_read_the_file(
     daemon, model, fills
@@ -480,15 +513,21 @@ def test_the_slice_stays_mapped_until_the_copies_from_its_last_tensor_are_over(m
     assert event.over and not is_pinned(address)
 
 
-def test_progress_shows_on_a_terminal_alone_and_is_erased(folder, monkeypatch, capfd):
+def test_only_a_long_load_on_a_terminal_shows_progress_and_erases_it(
+    folder, monkeypatch, capfd, fills
+):
     monkeypatch.setattr(_model_layout, "_PROGRESS_BYTES", MIB)
+    monkeypatch.setattr(_models, "_SILENT_SECONDS", 0)
     tensors = {"w": torch.arange(MIB, dtype=torch.float32)}
     save_file(tensors, path := folder / "big.safetensors")
     load_safetensors(path, shared=False)
     assert capfd.readouterr() == ("", "")
 
     screen, line = pty.openpty()
+    fills.hook = lambda: [t.join() for t in threading.enumerate() if type(t) is threading.Timer]
     with open(line, "w") as terminal, contextlib.redirect_stderr(terminal):
+        assert_same(load_safetensors(path), tensors)
+        monkeypatch.setattr(_models, "_SILENT_SECONDS", 60)
         assert_same(load_safetensors(path), tensors)
     shown = b""
     with contextlib.suppress(OSError), open(screen, "rb", 0) as output:

@@ -3,8 +3,9 @@
 import hashlib
 import mmap
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from .. import _native
 from .._errors import invalid
 from .._slice import Slice
 from ._checkpoint import PACKED, Checkpoint, Stored, open_regular, read_header
+from ._threads import work_alone
 
 # It is in each copy's name. Raise it with any change to where the tensors lie.
 VERSION = 1
@@ -22,7 +24,9 @@ _ALIGNMENT = 64
 # Not the page size, which must not change the layout: CPUs compare addresses by their last 12 bits.
 _ALIAS_BYTES = 4096
 _LARGE_BYTES = 1 << 20
-_STAGING_BYTES = 16 << 20
+# Each converter has a buffer, and its reads from a disk may take as much again.
+_CONVERTERS = 6
+_STAGING_BYTES = 4 << 20
 _PROGRESS_BYTES = 256 << 20
 
 
@@ -36,7 +40,7 @@ class Placed(NamedTuple):
 
     @property
     def converts(self) -> bool:
-        return self.dtype != self.stored.dtype
+        return self.dtype is not self.stored.dtype
 
 
 class _Part(NamedTuple):
@@ -94,7 +98,8 @@ class Layout:
     @contextmanager
     def open(cls, checkpoint: Checkpoint, dtype: torch.dtype | None) -> Iterator["Layout"]:
         """It can fill a slice until the context ends."""
-        tensors, size, digest, fds = [], 0, hashlib.sha256(), {}
+        tensors: list[Placed] = []
+        size, digest, fds = 0, hashlib.sha256(), {}
         with ExitStack() as files:
             for shard, path in checkpoint.shards.items():
                 file = files.enter_context(open_regular(shard))
@@ -130,30 +135,84 @@ class Layout:
         # A copy that no other process finds leaves the next one only the page cache.
         buffered = target.name is None
         done, total = 0, sum(tensor.stored.size for tensor in self.tensors)
-        unchanged = (tensor for tensor in self.tensors if not tensor.converts)
-        converted = (tensor for tensor in self.tensors if tensor.converts)
-        staging = mmap.mmap(-1, _STAGING_BYTES, mmap.MAP_PRIVATE)
-        for parts in (
-            *_in_steps(unchanged, sys.maxsize if progress is None else _PROGRESS_BYTES),
-            *_in_steps(converted, _STAGING_BYTES),
-        ):
-            converts = parts[0].tensor.converts
+
+        def read(memory: Slice | mmap.mmap, parts: list[_Part]) -> None:
             ranges = tuple(
                 (
                     self.fds[tensor.shard],
                     tensor.stored.offset + start,
                     size,
-                    staged_at if converts else tensor.at + start,
+                    staged_at if tensor.converts else tensor.at + start,
                 )
                 for tensor, start, size, staged_at in parts
             )
-            _native.read_files(staging if converts else target, ranges, buffered)
+            _native.read_files(memory, ranges, buffered)
+
+        def convert(staging: mmap.mmap, parts: list[_Part]) -> None:
+            read(staging, parts)
             for part in parts:
-                if converts:
-                    _convert(part, staging, target)
-                done += part.size
+                _convert(part, staging, target)
+
+        def count(parts: list[_Part]) -> None:
+            nonlocal done
+            done += sum(part.size for part in parts)
             if progress is not None:
                 progress(done, total)
+
+        unchanged = (tensor for tensor in self.tensors if not tensor.converts)
+        for parts in _in_steps(unchanged, sys.maxsize if progress is None else _PROGRESS_BYTES):
+            read(target, parts)
+            count(parts)
+        if converted := [tensor for tensor in self.tensors if tensor.converts]:
+            _run_converters(_in_steps(converted, _STAGING_BYTES), convert, count)
+
+
+def _run_converters(
+    steps: Iterator[list[_Part]],
+    convert: Callable[[mmap.mmap, list[_Part]], None],
+    count: Callable[[list[_Part]], None],
+) -> None:
+    """On threads, so that reading and converting overlap. They have ended when this does.
+
+    concurrent.futures would refuse the work once the program's main thread has returned.
+    """
+    lock, ending = threading.Lock(), threading.Event()
+    failures: list[BaseException] = []
+
+    def take_step() -> list[_Part] | None:
+        with lock:
+            return None if failures else next(steps, None)
+
+    def run() -> None:
+        try:
+            work_alone()
+            staging = mmap.mmap(-1, _STAGING_BYTES, mmap.MAP_PRIVATE)
+            with suppress(OSError):  # on small pages, one read of a disk takes many requests
+                staging.madvise(mmap.MADV_HUGEPAGE)
+            while parts := take_step():
+                convert(staging, parts)
+                with lock:
+                    count(parts)
+        except BaseException as error:
+            failures.append(error)
+        ending.set()
+
+    threads = [threading.Thread(target=run, name="pinmem-convert") for _ in range(_CONVERTERS)]
+    try:
+        for thread in threads:
+            thread.start()
+        # Not join(), after whose interruption Python before 3.13 takes the thread for ended.
+        ending.wait()
+    except BaseException as error:
+        failures.insert(0, error)
+    for thread in threads:
+        if thread.is_alive():
+            thread.join()
+    try:
+        if failures:
+            raise failures[0]
+    finally:
+        failures.clear()  # or a cycle through the traceback would keep the slice
 
 
 def _convert(part: _Part, staging: mmap.mmap, target: Slice) -> None:

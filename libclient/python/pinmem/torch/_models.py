@@ -2,11 +2,13 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import math
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -21,6 +23,7 @@ from ._model_layout import VERSION, Layout, Placed
 
 _Progress: TypeAlias = Callable[[int, int], None] | None
 _TRIES = 3
+_SILENT_SECONDS = 0.5
 
 
 def load_safetensors(
@@ -141,19 +144,35 @@ def _name_of(checkpoint: Checkpoint, dtype: torch.dtype | None) -> str:
 
 @contextlib.contextmanager
 def _progress_line(checkpoint: Checkpoint) -> Iterator[_Progress]:
-    """On standard error if that is a terminal, and erased at the end."""
+    """On standard error if that is a terminal, once a load or a wait is long, until its end."""
     terminal = sys.stderr
     if not (hasattr(terminal, "isatty") and terminal.isatty()):
         yield None
         return
     # Short, since a line that wraps cannot be erased.
     label = f"pinmem: loading {ascii(checkpoint.path.name)[1:-1][:30]}"
+    shown = threading.Event()
 
+    @functools.lru_cache(1)  # only what changes the line
     def draw(text: str) -> None:
-        print(f"\r{text}\033[K", end="", file=terminal, flush=True)
+        with contextlib.suppress(OSError):  # a terminal that has hung up must not end the load
+            print(f"\r{text}\033[K", end="", file=terminal, flush=True)
 
-    draw(label)
+    def show() -> None:
+        draw(label)
+        shown.set()
+
+    def advance(done: int, total: int) -> None:
+        if shown.is_set():
+            draw(f"{label}  {done * 100 // total}% of {total >> 20} MiB")
+
+    # Not at once, or mapping a copy would wipe the line that the program is writing.
+    timer = threading.Timer(_SILENT_SECONDS, show)
+    timer.start()
     try:
-        yield lambda done, total: draw(f"{label}  {done * 100 // total}% of {total >> 20} MiB")
+        yield advance
     finally:
-        draw("")
+        timer.cancel()
+        timer.join()
+        if shown.is_set():
+            draw("")
