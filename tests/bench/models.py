@@ -22,6 +22,8 @@ from pathlib import Path
 
 SKIPPED = 77
 sys.path.append(os.environ.get("PINMEM_BENCH_PEERS", ""))
+# OpenMP's threads spin by default, which triples a peer's time when two of them share a core.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 try:
     import numpy as np
     import torch
@@ -117,18 +119,25 @@ def sample(way: str, path: str) -> tuple[float, float]:
 
 
 def set_cache(path: Path, source: str) -> None:
-    with path.open("rb", 0) as file, open(os.devnull, "wb") as nowhere:
+    # Really read: a virtual machine's first touch of a page that its disk filled is slow.
+    buffer = bytearray(MIB)
+    with path.open("rb", 0) as file:
         if source == DISK:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        while source == CACHE and os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+        while source == CACHE and file.readinto(buffer):
             pass
 
 
-def use_free_memory(size: int) -> None:
-    """A virtual machine that has given its free pages back would time its host."""
-    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+def take_free_memory(size: int) -> mmap.mmap:
+    """What the last sample has freed, before a virtual machine gives it back to its host.
+
+    Giving it back holds up the virtual disk, and a peer that needs it again would time the host.
+    """
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory.madvise(mmap.MADV_DONTFORK)
+    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+    return memory
 
 
 def empty_the_pool() -> None:
@@ -138,12 +147,15 @@ def empty_the_pool() -> None:
 
 
 def first_load(way: str, path: Path, source: str) -> tuple[float, float]:
-    empty_the_pool()
     set_cache(path, source)
-    if not way.startswith("pinmem"):
-        use_free_memory(path.stat().st_size)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-        return child.submit(sample, way, str(path)).result()
+    with take_free_memory(path.stat().st_size) as memory:
+        empty_the_pool()
+        if way == "fio":
+            return fio_seconds(path), 0
+        if not way.startswith("pinmem"):
+            memory.close()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            return child.submit(sample, way, str(path)).result()
 
 
 def later_load(path: Path) -> float:
@@ -162,18 +174,19 @@ def fio_seconds(path: Path) -> float:
 def measure(path: Path, rounds: int, judge: bool) -> None:
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
     memory: dict[str, float] = defaultdict(float)
-    for source in (CACHE, DISK):
+    # These go first, since the others leave a virtual machine more to give back than is taken.
+    direct = ["pinmem", "fio", "Run:ai Model Streamer"]
+    others = [way for way in WAYS if way not in direct]
+    for source, ways in ((DISK, direct), (DISK, others), (CACHE, list(WAYS))):
         for turn in range(rounds):
-            for way in WAYS:
-                if turn > 0 and way != "pinmem" and way not in PEERS:
+            for way in ways:
+                if turn > 0 and way not in (*direct, *PEERS):
                     continue  # no target needs its time
                 spent, gained = first_load(way, path, source)
                 seconds[way, source].append(spent)
                 memory[way] = max(memory[way], gained)
                 if way == "pinmem" and source == CACHE:
                     seconds["pinmem, a later process", source].append(later_load(path))
-                elif way == "pinmem":
-                    seconds["fio", source].append(fio_seconds(path))
 
     median = {key: statistics.median(times) for key, times in seconds.items()}
     print(f"figure\tmodel size\t{path.stat().st_size // MIB}\tMiB")
