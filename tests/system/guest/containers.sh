@@ -19,7 +19,7 @@ make_root() {
 add_alice() {
     useradd --create-home --uid 1000 alice
     echo alice:100000:65536 | tee /etc/subuid >/etc/subgid
-    touch /etc/resolv.conf
+    touch /etc/{localtime,resolv.conf} # the runtimes bind them
     loginctl enable-linger alice
     wait_for systemctl is-active user@1000.service
 }

@@ -106,12 +106,16 @@ property() {
 
 property_is() { prints "$2" property "$1"; }
 
-# Whether every byte is ready or leased, and systemd holds every extent that it has room for.
+# Whether every byte is ready or leased, and systemd holds every extent that it has room for, and
+# each tenant's socket.
 settled() {
-    local values capacity ready leased stored
+    local values capacity ready leased stored socket
     values=$(property CapacityBytes ReadyBytes LeasedBytes StoredExtents) || return
     read -r capacity ready leased stored <<<"$values"
     echo "capacity $capacity, ready $ready, leased $leased, stored $stored"
+    for socket in /run/pinmem.state/socket.tenants/*/socket; do
+        [[ ! -S $socket ]] || ((++stored))
+    done
     ((capacity == ready + leased)) && prints "$stored" unit_property NFileDescriptorStore
 }
 
