@@ -267,6 +267,37 @@ def test_other_ways_to_join_keep_their_meaning():
     assert_like_pytorch(torch.rand(2, MIB // 4), batch_size=2, num_workers=1, collate_fn=collate)
 
 
+def test_vmap_and_deterministic_mode_keep_their_meaning():
+    def collate(rows):
+        both = torch.stack(rows)
+        joined = torch.vmap(lambda row: torch.stack([row, row]))(both)
+        filled = torch.vmap(lambda row: row.new_zeros(row.shape).add_(row))(both)
+        torch._C._set_deterministic_algorithms(True)  # the public function imports the compiler
+        return joined, filled, torch.empty(MIB, dtype=torch.uint8)
+
+    assert_like_pytorch(torch.rand(2, MIB // 4), batch_size=2, num_workers=1, collate_fn=collate)
+
+
+def test_new_tensors_are_on_the_device_that_pytorch_chooses():
+    def collate(rows):
+        with contextlib.suppress(RuntimeError):  # without a GPU
+            assert not torch.zeros(MIB, device=0).is_cpu
+        with torch.device("meta"):
+            return torch.zeros(MIB).is_meta, is_pinned(rows[0].new_zeros(MIB).data_ptr())
+
+    assert list(DataLoader(torch.ones(1, 1), num_workers=1, collate_fn=collate)) == [(True, True)]
+
+
+def test_arrays_arrive_writable_contiguous_and_in_native_byte_order():
+    cube = np.arange(MIB // 16, dtype=np.int32).reshape(16, 64, -1)
+    fixed = np.frombuffer(cube.tobytes(), np.int32).reshape(cube.shape)
+    arrays = [fixed, fixed.T, cube.astype(">i4"), cube.transpose(2, 0, 1), cube[:, ::2]]
+    (batch,) = DataLoader([0], num_workers=1, collate_fn=lambda _: arrays)
+    for ours, theirs in zip(batch, pickle.loads(pickle.dumps(arrays, 4)), strict=True):
+        assert (ours.dtype, ours.strides) == (theirs.dtype, theirs.strides)
+        assert (ours == theirs).all() and ours.flags.writeable and is_pinned(ours.ctypes.data)
+
+
 def test_what_a_worker_keeps_is_not_overwritten():
     earlier = []
 

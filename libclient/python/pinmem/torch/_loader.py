@@ -52,7 +52,8 @@ class _Context(multiprocessing.context.BaseContext):
 
     def Process(self, *, target: Any = None, args: Iterable[Any] = (), **more: Any) -> Any:
         make, args = (self.given or torch.multiprocessing).Process, tuple(args)
-        place = next((i for i, each in enumerate(args) if each is self._collate), None)
+        # The last, since a data set can be its own collate_fn.
+        place = max((i for i, each in enumerate(args) if each is self._collate), default=None)
         if place is None:
             return make(target=target, args=args, **more)
         shared = _passes.get(self) or _passes.setdefault(self, Pass(self._options))

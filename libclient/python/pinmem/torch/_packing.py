@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ._blocks import Block
 from ._memory import storage_on, tensor_on
@@ -34,6 +35,14 @@ class Description(NamedTuple):
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    """Writable, contiguous and in native byte order, as PyTorch's pickle protocol 4 gives it."""
+    dtype = array.dtype.newbyteorder("=") if array.dtype.byteorder in "<>" else array.dtype
+    if array.flags.writeable and array.flags.forc and dtype == array.dtype:
+        return array
+    return array.astype(dtype, order="A")
 
 
 def _storage(index: int) -> torch.UntypedStorage:
@@ -95,6 +104,8 @@ class Packer:
         elif type(value) is torch.UntypedStorage:
             if value.device.type == "cpu":
                 return self._reduce_storage(value)
+        elif type(value) is np.ndarray and (plain := _plain(value)) is not value:
+            return _same, (plain,)
         elif not isinstance(value, torch.TypedStorage):
             self._needs_walk |= isinstance(value, np.ndarray) or hasattr(type(value), "pin_memory")
         return NotImplemented

@@ -103,6 +103,13 @@ def collate_in_main(collate_fn: Callable[[Any], Any], samples: Any, allocate: Al
     return collation.collate(samples, collate_fn_map=ways)
 
 
+def _device_of(factory: Any, arguments: Any, keywords: Any) -> Any:
+    """The default device is asked for only if the call would use it, since that can start CUDA."""
+    if (given := keywords.get("device")) is not None:
+        return given
+    return (arguments[0] if factory.__name__.startswith("new_") else torch.empty(0)).device
+
+
 class _LargeResults(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Redirects this thread's large new tensors, and its large joins along the first axis."""
 
@@ -115,6 +122,8 @@ class _LargeResults(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Any, kinds: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
+        if torch._C._are_functorch_transforms_active():  # under vmap a tensor stands for many
+            return function(*arguments, **keywords)
         if function in _FACTORIES:
             if (made := self._make(function, arguments, keywords)) is not None:
                 return made
@@ -126,15 +135,17 @@ class _LargeResults(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _make(self, function: Any, arguments: Any, keywords: Any) -> torch.Tensor | None:
         tensors = [each for each in (*arguments, *keywords.values()) if torch.is_tensor(each)]
+        fill = _FACTORIES[function]
         if (
             not keywords.keys() <= _FACTORY_KEYWORDS
-            or str(keywords.get("device") or torch.get_default_device()) != "cpu"
+            or str(_device_of(function, arguments, keywords)) != "cpu"
+            or (fill is None and torch.are_deterministic_algorithms_enabled())  # which fills it
             or not all(type(each) is torch.Tensor and is_ordinary(each) for each in tensors)
         ):
             return None
         # PyTorch reads the arguments, and allocates nothing.
         like = function(*arguments, **keywords | {"device": "meta"})
-        if (fill := _FACTORIES[function]) is _GIVEN:
+        if fill is _GIVEN:
             fill = keywords["fill_value"] if "fill_value" in keywords else arguments[-1]
         made = None if torch.is_tensor(fill) else self._room(like, like.shape)
         return made if made is None or fill is None else made.fill_(fill)
