@@ -292,7 +292,8 @@ def headline(results: Entry) -> list[chart.Race]:
         return chart.Bar(loader, rate, f"{number(rate)} a second")
 
     value = attrgetter("value")
-    fresh = (pinned(name, LABELS[name]) for name in FRESH_MEMORY if name in timings)
+    ran = (name for name in FRESH_MEMORY if timings.get(name, {}).get(GIB, {}).get("pinned_us"))
+    fresh = (pinned(name, LABELS[name]) for name in ran)
     first = f"A {size(int(found['model size']) * MIB)} model's first load"
     return [
         chart.Race("A pinned gigabyte", pinned("pinmem", "pinmem"), min(fresh, key=value)),
@@ -345,6 +346,8 @@ def check(results: Entry) -> None:
         raise ValueError(f"sections failed in this run: {', '.join(failed)}")
     if absent := [name for name in ESSENTIAL if name not in by_contender(results)]:
         raise ValueError(f"this run has no times for {', '.join(absent)}; publish a full run")
+    if results["pin"] == "none":
+        raise ValueError("this run could not pin, and the headline is the time with the pin")
 
 
 def main(results_path: Path, checkout: Path) -> None:
