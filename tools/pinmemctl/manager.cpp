@@ -108,6 +108,14 @@ Error explain(const sd_bus_error& error, const char* method, std::chrono::millis
     return fail(EIO, error.message != nullptr ? error.message : error.name);
 }
 
+// The bus hangs up on invalid UTF-8, which an older sd-bus sends unchecked. ASCII is pinmemd's to
+// judge, since it takes a size with a tab or a line end.
+bool can_be_sent(std::string text) {
+    const auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
+    std::ranges::replace_if(text, is_ascii, ' ');
+    return printable(text) == text;
+}
+
 Result<Json> first(Result<Json> reply) {
     if (!reply) return reply;
     if (reply->empty()) return fail(EPROTO, "the reply on the bus is empty");
@@ -142,9 +150,12 @@ Result<Json> Manager::send(const Target& target, const char* method,
     if (code < 0) return system_error(-code, "cannot call ", method);
     for (const Parameter& parameter : parameters) {
         const auto* text = std::get_if<std::string>(&parameter);
+        if (text != nullptr && !can_be_sent(*text)) {
+            return fail(kBadUsage, quote(*text), " is not UTF-8, or has control characters");
+        }
         code = text != nullptr ? sd_bus_message_append(raw, "s", text->c_str())
                                : sd_bus_message_append(raw, "b", std::get<bool>(parameter) ? 1 : 0);
-        if (code < 0) return fail(kBadUsage, quote(text != nullptr ? *text : ""), " is not UTF-8");
+        if (code < 0) return system_error(-code, "cannot call ", method);
     }
 
     sd_bus_error error{};
