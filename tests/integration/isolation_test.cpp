@@ -256,6 +256,7 @@ Fd lingering_socket(std::vector<Fd>& peers) {
 
 TEST(BlockedCloses, OfOneUserStallNobodyElsesReclaim) {
     SKIP_UNLESS_ROOT();
+    SKIP_UNLESS(Fd(::socket(AF_INET, SOCK_STREAM, 0)), "needs a kernel with TCP");
     const Daemon daemon({.config = pool_toml("4M")});
     daemon.process().suspend();  // so that its close is the last
     Child blocker(kNobody, [&](Link& parent) {

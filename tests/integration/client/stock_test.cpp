@@ -98,6 +98,7 @@ TEST(StockRegistration, ANewHelperThatCannotStartIsTriedAgain) {
     gpu.board().fail("cuInit", 999, 0, 2);
     const std::string children =
         concat("/proc/", node.daemon.pid(), "/task/", node.daemon.pid(), "/children");
+    SKIP_UNLESS(exists(children), "needs a kernel with CONFIG_PROC_CHILDREN");
     ASSERT_EQ(::kill(std::stoi(must(read_file(children))), SIGKILL), 0);
     ASSERT_EVENTUALLY(gpu.board().injected_failures == 2);
     EXPECT_EVENTUALLY(node.bytes() == kPool);
