@@ -111,7 +111,7 @@ TEST_F(Consumer, InstallingWhereSystemdDoesNotLookGivesTheRemedy) {
                              "-t /etc/dbus-1/system.d '/opt/pinmem/share/dbus-1/system.d'/",
                              "ln -sf '/opt/pinmem/bin/pinmemctl' /usr/local/bin",
                              "echo '/opt/pinmem/lib' >/etc/ld.so.conf.d/pinmem.conf"}) {
-        EXPECT_CONTAINS(elsewhere.out, line);
+        EXPECT_CONTAINS(elsewhere.err, line);
     }
     const Output usual = shell(R"("$SOURCE_DIR"/systemd/install-advice /usr/local /usr/local/lib)");
     EXPECT_CONTAINS(usual.out, "systemctl enable --now pinmemd");

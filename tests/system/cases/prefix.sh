@@ -9,7 +9,7 @@ host_prepare() {
     configure "$dir" --prefix=/opt/pinmem -Dtests=false -Doptimization=0 -Ddebug=false \
         "-Dcpp_args=$(build_option "$BUILD" cpp_args)"
     compile "$dir"
-    meson install -C "$dir" --no-rebuild --destdir "$STAGE/prefix" >"$STAGE/advice"
+    meson install -C "$dir" --no-rebuild --destdir "$STAGE/prefix" >/dev/null 2>"$STAGE/advice"
 }
 
 setup() { :; }
