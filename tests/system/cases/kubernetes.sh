@@ -27,9 +27,7 @@ host_prepare() {
     local out=$STAGE/kubernetes
     use_conda kubernetes kubernetes-node=1.34.3 kubernetes-server=1.34.3 etcd=3.4.16
     mkdir -p "$out"/{bin,etc}
-    compile "$BUILD" tests/integration/preload/pinner
-    cp "$CONDA_DIR"/bin/{etcd,kube-apiserver,kube-scheduler,kubelet} \
-        "$BUILD/tests/integration/preload/pinner" "$out/bin"
+    cp "$CONDA_DIR"/bin/{etcd,kube-apiserver,kube-scheduler,kubelet} "$out/bin"
     quietly openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=guest \
         -addext subjectAltName=IP:127.0.0.1 -keyout "$out/etc/key" -out "$out/etc/cert"
 }
@@ -61,7 +59,7 @@ setup() {
     pinmemctl guarantee unset user root
     pinmemctl pool reset
     delete_pods
-    await offers 3
+    await_offer 3
 }
 
 # Every case ends with this, so each shows that nothing is left behind.
@@ -70,8 +68,8 @@ delete_pods() {
     for pod in $(query /api/v1/pods '.items[].metadata | .namespace + "/" + .name'); do
         delete_pod "$pod"
     done
-    await prints 0 query /api/v1/pods '.items | length'
     await prints "0 0 $((128 * M))" property Tenants LeasedBytes GuaranteedBytes
+    await prints 0 query /api/v1/pods '.items | length'
 }
 
 # restart_plugin_with [OPTION...]
@@ -93,7 +91,7 @@ registers_after() {
     await prints $((before + 1)) registrations
 }
 
-offers() { prints "$1" query /api/v1/nodes/guest '.status.allocatable["pinmem.org/memory-gib"]'; }
+await_offer() { await_field $NODE '.status.allocatable["pinmem.org/memory-gib"]' "$1"; }
 
 # Each tenant's pod and guaranteed GiB, on one line.
 tenants() {
@@ -104,29 +102,34 @@ tenants() {
 case_the_unit_is_confined() {
     local pid
     expect_eq "$(systemd-analyze verify --man=no --recursive-errors=no $PLUGIN 2>&1)" ""
-    systemd-analyze security --no-pager --threshold=20 $PLUGIN | tail -n 1 | tee /host/exposure
+    systemd-analyze security --no-pager --threshold=20 $PLUGIN | tail -n 1
     pid=$(systemctl show --value --property MainPID $PLUGIN)
     expect_match "$(<"/proc/$pid/status")" 'CapBnd:.0{16}.*Seccomp:.2'
     expect_eq "$(cd "/proc/$pid/root" && echo var/lib/kubelet/* etc/k* run/c*d)" \
         'var/lib/kubelet/device-plugins var/lib/kubelet/pod-resources etc/k* run/c*d'
 }
 
+case_the_kubelet_keeps_the_pools_from_other_pods() {
+    prints '3200Mi 3250' query $NODE '.status | .allocatable["hugepages-2Mi"] + " " +
+        ([.capacity, .allocatable | .memory | rtrimstr("Ki") | tonumber] | (.[0] - .[1]) / 1024 | tostring)'
+}
+
 case_a_restricted_pod_is_served_limited_named_and_refunded() {
     expect_failure 'violates PodSecurity.*hostPath' add_pod team/old "$(container main 0)" '' \
         '.spec.volumes += [{name: "socket", hostPath: {path: "/run/pinmem"}}]'
-    add_pod team/train "$(container main 1)"
+    add_pod team/train "$(container main 1)" '' '.spec.containers[0].resources.limits.memory = "64Mi"'
     attach team/train
-    ask team/train "acquire 8M"
+    ask team/train "acquire 96M"
     expect_match "$REPLY" backing=hugetlb
     ask team/train fill verify "acquire 4M,name=kept,persist" publish release
-    refused team/train "acquire 1014M" "EDQUOT.* 12 MiB of 1 GiB.*pinmem.org/memory-gib"
+    refused team/train "acquire 926M" "EDQUOT.* 100 MiB of 1 GiB.*pinmem.org/memory-gib"
     # Of the 3200 MiB, the pod's GiB is not the host's to take.
     expect_failure ENOSPC client acquire 2178M
 
     expect_match "$(pinmemctl list clients)" ' 1000 .* pod team/train/main'
     expect_match "$(pinmemctl list)" 'kept \(persistent\) +pod team/train/main'
     expect_match "$(pinmemctl metrics)" \
-        'account_used_bytes\{[^}]*namespace="team",pod="train",container="main"\} 12582912'
+        'account_used_bytes\{[^}]*namespace="team",pod="train",container="main"\} 104857600'
 
     delete_pods
     await property_is ReadyBytes $((3200 * M))
@@ -136,8 +139,10 @@ case_a_pod_that_does_not_fit_waits_for_another_to_go() {
     add_pod team/first "$(container main 2)"
     attach team/first
     ask team/first "acquire 8M,name=kept,persist" publish
+    expect_eq "$(jq -c '.Data.PodDeviceEntries[].DeviceIDs | map_values(sort)' $CHECKPOINT)" \
+        '{"0":["node0-0","node0-1"]}'
     add_pod team/second "$(container main 2)"
-    await pod_says team/second '.status | [.phase, (.conditions[0].message |
+    await_pod team/second '.status | [.phase, (.conditions[0].message |
         test("Insufficient pinmem.org/memory-gib"))] | join(" ")' "Pending true"
 
     delete_pod team/first
@@ -189,17 +194,17 @@ case_an_unchanged_image_is_served_by_the_preload_library() {
     restart_plugin_with --preload
     export IMAGE=unchanged
     # shellcheck disable=SC2016  # for the container's shell
-    local script='echo $LD_PRELOAD; PINMEM_REPORT=1 pinner a4096 a1048576'
-    add_pod team/plain "$(container main 1 "$script")" \
+    local script='echo $LD_PRELOAD; PINMEM_REPORT=1 pinner a4096'
+    add_pod team/plain "$(container main 1 "$script a1048576")" \
         "$(MORE='"env": [{"name": "LD_PRELOAD", "value": ""}]' container own 1 "$script")" \
         '.spec.restartPolicy = "Never"'
-    await pod_says team/plain .status.phase Succeeded
+    await_pod team/plain .status.phase Succeeded
 
     # The plugin's value replaces the image's, and the pod's replaces the plugin's.
     expect_match "$(pod_log team/plain main)" '^/run/pinmem-preload/libpinmem-preload.so'$'\n'
     expect_match "$(pod_log team/plain main)" '0 2 '
     expect_match "$(pod_log team/plain main)" '4 MiB in 1 call from the pool'
-    expect_eq "$(pod_log team/plain own)" $'\n0 0 '
+    expect_eq "$(pod_log team/plain own)" $'\n0 '
     # A pod that has finished need not be deleted.
     await property_is Tenants 0
     delete_pods
@@ -207,7 +212,7 @@ case_an_unchanged_image_is_served_by_the_preload_library() {
 
 case_a_larger_init_container_has_the_whole_guarantee_while_it_runs() {
     pinmemctl guarantee set user root 1152M
-    await offers 2
+    await_offer 2
     add_pod team/train "$(container main 1)" \
         "$(container wide 2 'pinmem-probe acquire 1026M,name=left,persist publish')"
     attach team/train
@@ -218,13 +223,9 @@ case_a_larger_init_container_has_the_whole_guarantee_while_it_runs() {
     delete_pods
 }
 
-case_the_topology_manager_knows_the_nodes() {
+case_the_topology_manager_refuses_a_pod_that_spans_nodes() {
     add_pod team/wide "$(container main 3)"
-    await pod_says team/wide .status.reason TopologyAffinityError
-    add_pod team/narrow "$(container main 2 'sleep infinity')"
-    await prints team/narrow/main=2 tenants
-    expect_eq "$(jq -c '.Data.PodDeviceEntries[].DeviceIDs | map_values(sort)' $CHECKPOINT)" \
-        '{"0":["node0-0","node0-1"]}'
+    await_pod team/wide .status.reason TopologyAffinityError
     delete_pods
 }
 
@@ -233,17 +234,17 @@ case_the_offer_follows_resizes_and_the_daemons_health() {
     attach team/train
     ask team/train "acquire 8M" fill
     pinmemctl pool resize 2M-node0 1088M
-    await offers 2
+    await_offer 2
     expect_failure 'guarantees would add up' pinmemctl pool resize 2M-node0 0
 
     # Only what the pod has stays allocatable.
     systemctl stop pinmemd.service pinmemd.socket
-    await offers 1
+    await_offer 1
     ask team/train verify
     systemctl start pinmemd.service
-    await offers 2
+    await_offer 2
     pinmemctl pool reset
-    await offers 3
+    await_offer 3
     ask team/train "acquire 4M" fill verify
     delete_pods
 }
@@ -258,13 +259,28 @@ add_trainer() {
 
 checkpoint_is_newer() { [[ $CHECKPOINT -nt $1 ]]; }
 
+# A kubelet that starts fails a pod with a container that has devices and does not run, unless the
+# plugin has registered by then. Under emulation that is a matter of luck, so its pods are held back.
+hold_the_api_server() {
+    systemctl kill --signal=STOP kube-apiserver.service
+    trap 'release_the_api_server; describe_cluster' EXIT
+}
+release_the_api_server() {
+    systemctl kill --signal=CONT kube-apiserver.service
+    trap describe_failure EXIT
+}
+
 case_restarts_harm_no_pod() {
     local both="team/fetch/load=1 team/train/main=1" round
-    add_trainer
     # The kubelet's list of pods never shows this one's devices.
     add_pod team/fetch "$(container main 0 'sleep infinity')" "$(container load 1)"
     attach team/fetch
     ask team/fetch "acquire 4M" fill
+
+    echo "the kubelet"
+    registers_after systemctl restart kubelet.service
+    # It takes pods in the order of their age, so the first has been admitted again before this one.
+    add_trainer
     await prints "$both" tenants
     all_is_well() {
         ask team/train "acquire 2M" fill verify release
@@ -274,7 +290,7 @@ case_restarts_harm_no_pod() {
 
     echo "a container"
     kill -KILL "$(pinmemctl list clients --json | jq '.[] | select(.pod == "team/train/main").pid')"
-    await pod_says team/train '.status.containerStatuses[0] | [.restartCount, .ready] | tojson' '[1,true]'
+    await_pod team/train '.status.containerStatuses[0] | [.restartCount, .ready] | tojson' '[1,true]'
     ask team/train "open model" verify
 
     echo "the daemon, with no plugin to name the pods again"
@@ -288,23 +304,18 @@ case_restarts_harm_no_pod() {
     all_is_well
 
     echo "the kubelet, which lists no pods while the API server does not answer"
-    systemctl kill --signal=STOP kube-apiserver.service
-    trap 'systemctl kill --signal=CONT kube-apiserver.service; describe_cluster' EXIT
+    hold_the_api_server
     registers_after systemctl restart kubelet.service
     for round in 1 2 3 4; do
         touch "round$round"
         await checkpoint_is_newer "round$round"
     done
     all_is_well
-    systemctl kill --signal=CONT kube-apiserver.service
-    trap describe_failure EXIT
-
-    echo "the kubelet, which admits the pods again at once"
-    registers_after systemctl restart kubelet.service
-    # It takes pods in the order of their age, so the others have been admitted before this one.
+    release_the_api_server
     add_pod team/late "$(container main 1 'sleep infinity')"
-    await pod_says team/late .status.phase Running
-    pod_says team/train '.status | [.phase, .containerStatuses[0].restartCount] | tojson' '["Running",1]'
+    await_pod team/late .status.phase Running
+    prints '["Running",1]' query "$(pod_path team/train)" \
+        '.status | [.phase, .containerStatuses[0].restartCount] | tojson'
 
     echo "a pod that goes while the plugin is away"
     systemctl stop $PLUGIN
@@ -323,14 +334,16 @@ case_a_pod_comes_back_after_a_reboot() {
     add_trainer
     tenant=$(pinmemctl tenant list --json | jq -r '.[].name')
     add_pod team/gone "$(container main 1 'sleep infinity')"
-    await pod_says team/gone .status.phase Running
+    await_pod team/gone .status.phase Running
 
     cut_the_power
     systemctl stop $PLUGIN pinmemd.service pinmemd.socket
     rm -r /run/pinmem /run/pinmem.state
     api "$(pod_path team/gone)?gracePeriodSeconds=0" --request DELETE >/dev/null
     systemd-tmpfiles --create pinmem.conf
-    systemctl start kubelet.service containerd.service $PLUGIN pinmemd.service
+    hold_the_api_server
+    registers_after systemctl start node.target
+    release_the_api_server
 
     ask team/train "open model" verify
     refused team/train "acquire 1018M" "EDQUOT.*$tenant"

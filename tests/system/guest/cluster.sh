@@ -2,6 +2,15 @@
 # A cluster of one node, and its pods: etcd, an API server, a scheduler, containerd and a kubelet.
 # Nothing here needs a controller, and curl starts much sooner than kubectl.
 
+readonly NODE=/api/v1/nodes/guest
+# Go's spinning threads and its collector are dear under emulation.
+readonly THRIFTY_GO='Environment=GOMAXPROCS=1 GOGC=400'
+
+# run_unit PROGRAM ARGUMENT...
+run_unit() {
+    systemd-run --quiet --unit="$1" --property="$THRIFTY_GO" --property=Restart=on-failure "$@"
+}
+
 # import_image NAME ENVIRONMENT PROGRAM...: of the guest's own programs and what they link.
 import_image() {
     local root=$1.root file
@@ -35,8 +44,11 @@ END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/client:1"
+disable_apparmor = true
 cni.bin_dir = "/usr/lib/cni"
-containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options.SystemdCgroup = true
 END
     systemctl restart containerd.service
 }
@@ -60,15 +72,17 @@ users: [{name: admin, user: {token: secret}}]
 contexts: [{name: admin, context: {cluster: here, user: admin}}]
 current-context: admin
 END
-    systemd-run --quiet --unit=etcd etcd --data-dir=/run/etcd
-    # The two admission plugins would leave work for controllers.
-    systemd-run --quiet --unit=kube-apiserver --property=Restart=on-failure --setenv=GOGC=300 \
-        kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 \
+    run_unit etcd --data-dir=/run/etcd --heartbeat-interval=1000 --election-timeout=5000
+    # The two admission plugins would leave work for controllers. The last two lines spare it most
+    # of what it does while idle.
+    run_unit kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 \
         --advertise-address=192.0.2.1 --service-cluster-ip-range=198.51.100.0/24 \
         --tls-cert-file=$etc/cert --tls-private-key-file=$etc/key --token-auth-file=$etc/tokens \
         --service-account-issuer=https://localhost --service-account-key-file=$etc/cert \
         --service-account-signing-key-file=$etc/key --enable-priority-and-fairness=false \
-        --disable-admission-plugins=ServiceAccount,TaintNodesByCondition
+        --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
+        --watch-cache=false --endpoint-reconciler-type=none --etcd-compaction-interval=0 \
+        --etcd-count-metric-poll-period=0 --etcd-db-metric-poll-interval=0
 }
 
 join_cluster() {
@@ -92,17 +106,18 @@ END
 [Unit]
 After=containerd.service
 [Service]
-Environment=GOGC=300
+$THRIFTY_GO
 ExecStart=/usr/local/bin/kubelet --config=$etc/kubelet.yaml --kubeconfig=$etc/kubeconfig --node-ip=192.0.2.1
 END
+    printf '%s\n' '[Unit]' 'Wants=kubelet.service containerd.service pinmem-device-plugin.service' \
+        >/run/systemd/system/node.target
     systemctl daemon-reload
     await api /readyz
-    systemd-run --quiet --unit=kube-scheduler --setenv=GOGC=300 kube-scheduler \
-        --kubeconfig=$etc/kubeconfig --leader-elect=false --secure-port=0
+    run_unit kube-scheduler --kubeconfig=$etc/kubeconfig --leader-elect=false --secure-port=0
     systemctl start kubelet.service
     create /api/v1/namespaces '{"metadata": {"name": "team",
         "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}'
-    await prints True query /api/v1/nodes/guest '.status.conditions[] | select(.type == "Ready").status'
+    await_field $NODE '.status.conditions[] | select(.type == "Ready").status' True
 }
 
 # Ends the kubelet, the runtime and every container at once, and leaves nothing of theirs in /run.
@@ -132,9 +147,19 @@ create() {
     reply=$(api "$1" --json "$2") || { echo "$reply" && false; }
 }
 
+# await_field PATH JQ_FILTER WANTED: by a watch, since each curl and jq costs a second.
+await_field() { await prints "$3" watch_field "$@"; }
+watch_field() {
+    # Without the array, jq 1.6's `try` would keep `first` from stopping.
+    jq -nr --arg want "$3" "first(inputs.object | [try ($2)][] | tostring | select(. == \$want))" < <(
+        exec 2>/dev/null
+        api "${1%/*}?watch=true&fieldSelector=metadata.name=${1##*/}" --no-buffer
+    )
+}
+
 # Pods are named NAMESPACE/NAME here.
 pod_path() { echo "/api/v1/namespaces/${1%/*}/pods/${1#*/}"; }
-pod_says() { prints "$3" query "$(pod_path "$1")" "$2"; }
+await_pod() { await_field "$(pod_path "$1")" "${@:2}"; }
 delete_pod() { api "$(pod_path "$1")" --request DELETE >/dev/null; }
 
 # container NAME GIB [SCRIPT]: its JSON. Without a script it runs the tests' client, for `attach`.
@@ -153,7 +178,7 @@ container() {
 add_pod() {
     create "/api/v1/namespaces/${1%/*}/pods" "$(jq -n --arg pod "$1" '
         {metadata: {name: ($pod | split("/")[1])},
-         spec: {containers: ['"$2"'], initContainers: ['"${3:-}"'],
+         spec: {containers: ['"$2"'], initContainers: ['"${3:-}"'], dnsPolicy: "Default",
                 volumes: [{name: "talk", emptyDir: {}}], terminationGracePeriodSeconds: 1}}
         | if $pod | startswith("team/") then
               (.spec.containers[], .spec.initContainers[]).securityContext = {
