@@ -25,6 +25,9 @@ case_doctor_names_what_this_version_lacks() {
     pinmemctl doctor | tee findings
     expect_eq "$(sed -n 's/^ok *kernel .* lacks \([^ :]*\).*/\1/p' findings | xargs)" "${lacking[*]}"
     grep '^ok *cgroups' findings
+    # With cgroup v1, that directory is a tmpfs.
+    expect_match "$(unshare --mount sh -c 'mount -t tmpfs none /sys/fs/cgroup && pinmemctl doctor')" \
+        'warning +cgroups .*systemd.unified_cgroup_hierarchy=1'
 }
 
 case_without_hugetlb_pages_the_next_best_backing_serves() {

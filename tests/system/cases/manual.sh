@@ -53,5 +53,5 @@ case_sharing() {
     echo first >weights.bin
     echo second >weights-2.bin
     follow sharing
-    wait_for property_is LeasedBytes 0
+    wait_for prints "$((2 * M)) $((2 * M))" property LeasedBytes EvictableBytes
 }
