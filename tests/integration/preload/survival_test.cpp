@@ -105,7 +105,8 @@ TEST_F(Preload, ManyRegistrationsTakeFewChargesAndAllCount) {
     reconfigure(config("64G") + "[limits]\nextents = 400\n");
     with_cuda([&](const Cuda& cuda) {
         cuda.board().skips_pinning = 1;
-        for (const auto& [count, bytes] : {std::pair{40'000U, 16 * kKiB}, {4'000U, 2 * kMiB}}) {
+        const uint64_t small = std::max<uint64_t>(16 * kKiB, ::getpagesize());
+        for (const auto& [count, bytes] : {std::pair{40'000U, small}, {4'000U, 2 * kMiB}}) {
             const uint64_t total = count * bytes;
             std::byte* memory = map_memory(total);
             for (uint64_t at = 0; at < total; at += bytes)
