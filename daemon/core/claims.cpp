@@ -53,6 +53,20 @@ Plan Claims::plan(const Request& request, const Route& route, Reach reach) const
     return {make_plan(pools_.all(), part, request.placement, room_in).shares};
 }
 
+Plan Claims::plan_eviction(const Request& request, const Route& route, const Leases& leases) const {
+    std::vector<uint64_t> evicted(pools_.all().size());
+    const auto room_in = [&](PoolId pool) {
+        return excess_over(pools_[pool].available_after_evicting(evicted[pool]), on_pool_[pool]);
+    };
+    Plan planned;
+    for (const auto& [since, id] : leases.evictable()) {
+        for (const Piece& piece : leases.find(id)->pieces) evicted[piece.pool] += piece.bytes;
+        planned = make_plan(pools_.all(), route, request.placement, room_in);
+        if (planned.complete) break;
+    }
+    return planned;
+}
+
 uint64_t Claims::width(const Gate& gate) const {
     if (gate.account != nullptr) return gate.account->room();
     if (gate.pools.empty()) return kUnlimited;

@@ -25,6 +25,9 @@ public:
 
     Allowance allowance(const Guarantee* guarantee, Reach reach) const;
     Plan plan(const Request& request, const Route& route, Reach reach) const;
+    // For a route that only Reach::kEvictable completes. It counts on every pool's free bytes, and
+    // then on idle slices, the least recently used first, until they are enough.
+    Plan plan_eviction(const Request& request, const Route& route, const Leases& leases) const;
     // The most that a waiter behind this gate could get.
     uint64_t width(const Gate& gate) const;
     // Says where the route's bytes are. `ever`: it could not be served even if they were all free.

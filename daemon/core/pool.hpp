@@ -69,6 +69,7 @@ public:
     // What may be promised without waiting for a release. A pending shrink is served first.
     uint64_t available(bool with_missing) const { return spare(evictable_, with_missing); }
     uint64_t available_without_eviction() const { return spare(0, false); }
+    uint64_t available_after_evicting(uint64_t bytes) const { return spare(bytes, false); }
 
     void set_target(uint64_t bytes) { target_ = bytes; }
     void set_giants(Giants giants) { giants_ = giants; }

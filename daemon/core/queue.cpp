@@ -135,8 +135,11 @@ std::optional<Outcome> Queue::serve_within_quota(Waiter& waiter, Time now) {
     }
 
     auto [chosen, planned] = choose(waiter, Reach::kRefilling);
-    if (chosen == nullptr) std::tie(chosen, planned) = choose(waiter, Reach::kEvictable);
-    if (chosen == nullptr) return serve_unplanned(waiter, now);
+    if (chosen == nullptr) {
+        chosen = choose(waiter, Reach::kEvictable).first;
+        if (chosen == nullptr) return serve_unplanned(waiter, now);
+        planned = claims_.plan_eviction(request, *chosen, leases_);
+    }
 
     // The preferred node is worth waiting for its refill. Without one, take whatever is ready.
     if (planned.remote || (request.placement.node < 0 && !request.placement.spread)) {

@@ -88,6 +88,21 @@ TEST_F(Evictable, FreeBytesOfAnotherNodeComeBeforeAnEviction) {
     EXPECT_EQ(evicted, Ids{});
 }
 
+TEST_F(Evictable, FreeBytesOfAnotherNodeAlsoSpareASecondEviction) {
+    const Ids all = {idle("a", 32), idle("b", 32)};
+    fill(32 * kMiB, 1);
+    EXPECT_EQ(by_pool(get(9, 64 * kMiB, {.node = 0})), (Sizes{32, 32}));
+    EXPECT_EQ(evicted, Ids{all[0]});
+}
+
+TEST_F(Evictable, LeastRecentlyUsedGoesFirstOnWhicheverNode) {
+    const core::LeaseId older = idle("older", 64);
+    fill(32 * kMiB, 1);
+    idle("newer", 32);
+    EXPECT_EQ(by_pool(get(9, 2 * kMiB, {.node = 1})), (Sizes{2, 0}));
+    EXPECT_EQ(evicted, Ids{older});
+}
+
 TEST_F(Evictable, OnlyThoseOfThePoolThatIsShortGo) {
     idle("older", 64);
     fill(32 * kMiB, 1);
