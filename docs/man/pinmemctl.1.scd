@@ -84,8 +84,9 @@ with ms, s, m, h or d; a plain number is seconds.
 	sockets, does a real hand-out, and on a GPU a copy there and back. Warns of
 	clients that no quota keeps from taking the whole of the pools, of a guarantee
 	that is not met or that a quota can defeat, and of a ledger that containers
-	can read. Prints a remedy for each warning and fault, and this node's lines
-	for Slurm.
+	can read. Names the features that the kernel lacks, and warns of a node
+	without cgroup v2. Prints a remedy for each warning and fault, and this node's
+	lines for Slurm.
 
 *bench* [*--size* _SIZE_] [*--time* _TIME_] [*--churn*]
 	Times a hand-out beside mmap with mlock, transparent hugepages, your own
