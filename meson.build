@@ -16,6 +16,9 @@ add_project_arguments(
 # Designated initializers leave fields at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 
+# A hand-out runs on cold caches, where each stub that a call passes costs time.
+add_project_arguments('-fno-plt', language: 'cpp')
+
 # GCC 12 sees overlaps in std::string that are not there.
 if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
