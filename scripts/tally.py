@@ -75,6 +75,7 @@ def main(build: Path, reports: list[Path]) -> int:
         tally.add_report(report.stem, report)
     if not (tally.passed or tally.failed or tally.skipped):
         tally.failed.append("no test ran")
+    print()  # a program may have left its last line open
     for line in tally.skipped:
         print("skip", line)
     for line in tally.failed:

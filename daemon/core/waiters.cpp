@@ -31,7 +31,8 @@ std::optional<Outcome> Waiter::wait_or_refuse(const Accounts& accounts, Time now
 
 void Waiters::add(Request request, bool ahead) {
     if (lone_ != nullptr) file(*std::exchange(lone_, nullptr));
-    Waiter& waiter = waiters_.try_emplace(++arrivals_, std::move(request)).first->second;
+    Waiter& waiter = waiters_[++arrivals_];
+    waiter.request = std::move(request);
     waiter.rank = {!ahead, arrivals_};
     if (waiters_.size() == 1) {
         lone_ = &waiter;

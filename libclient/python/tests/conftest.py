@@ -24,6 +24,7 @@ def daemon():
     with Daemon(CONFIG) as running:
         os.environ["PINMEM_SOCKET"] = running.socket
         yield running
+    gc.unfreeze()  # or extension modules report their frozen objects as leaks
 
 
 @pytest.fixture(autouse=True)
