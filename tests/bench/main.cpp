@@ -19,6 +19,7 @@ struct Section {
     std::string title;
     uint64_t huge_bytes;  // of 2 MiB pages
     std::function<void(const Run&)> run;
+    bool needs_page_cache = false;  // which the whole run's hugepages would squeeze out
 };
 
 // Those that need ordinary memory come first, before the kernel's pool has taken most of it.
@@ -34,6 +35,7 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"iceoryx", "a chunk on loan from iceoryx", 0, peer("iceoryx")},
         {"gpu", "the GPU kit's races", 0, run_gpu},
         {"simulation", "the daemon's core on a simulated 2 TiB machine", 0, run_simulation},
+        {"models", "loading a safetensors file", models_pool(setup), run_models, true},
         {"hugetlb", "the client's own hugetlb mapping", largest, own(Kind::kHugetlb)},
         {"handout", "a warm hand-out, and its floor", hand_out_bytes(setup), race_hand_out},
         {"small-pool", "1 GiB from a pool without giants", small_pool_bytes(), race_small_pool},
@@ -54,7 +56,6 @@ std::vector<Section> all_sections(const Setup& setup) {
         {"preload", "the preload library, on the test driver", preload_pool(), run_preload},
         {"heap", "the heap, workspaces and the ring", outside_pool(setup), run_heap},
         {"python", "reopening a named array", outside_pool(setup), run_python},
-        {"models", "loading a safetensors file", models_pool(setup), run_models},
         {"loader", "a DataLoader's batches", loader_pool(), run_loader},
     };
 }
@@ -101,7 +102,9 @@ int run_sections(const std::vector<Section>& sections, const Setup& setup,
     for (const Section& section : sections) {
         if (interrupted != 0) return 128 + SIGINT;
         // The margin is for pages that a section's last process has yet to give back.
-        if (section.huge_bytes > 0 && !pages) pages.emplace(most + 128 * kMiB, kPage);
+        if (section.huge_bytes > 0 && !section.needs_page_cache && !pages) {
+            pages.emplace(most + 128 * kMiB, kPage);
+        }
         run_section(section, run);
     }
     results.begin("race", "the ratios between sections");

@@ -9,6 +9,7 @@ import json
 import mmap
 import multiprocessing
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -146,16 +147,25 @@ def empty_the_pool() -> None:
         time.sleep(0.02)
 
 
+def read_by_children() -> int:
+    return 512 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+
+
 def first_load(way: str, path: Path, source: str) -> tuple[float, float]:
     set_cache(path, source)
-    with take_free_memory(path.stat().st_size) as memory:
+    size, before = path.stat().st_size, read_by_children()
+    with take_free_memory(size) as memory:
         empty_the_pool()
         if way == "fio":
             return fio_seconds(path), 0
         if not way.startswith("pinmem"):
             memory.close()
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-            return child.submit(sample, way, str(path)).result()
+            measured = child.submit(sample, way, str(path)).result()
+    # The other loaders may bypass the cache by choice.
+    if way == "pinmem" and source == CACHE and read_by_children() - before > size / 20:
+        sys.exit("the page cache did not keep the model: this takes 16 GiB of free RAM")
+    return measured
 
 
 def later_load(path: Path) -> float:
