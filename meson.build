@@ -19,6 +19,14 @@ add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 # A hand-out runs on cold caches, where each stub that a call passes costs time.
 add_project_arguments('-fno-plt', language: 'cpp')
 
+# So does each page of code. gold and mold cannot read this script, and go without it.
+hand_out_script = meson.current_source_dir() / 'common/hand_out.ld'
+hand_out_link_args = []
+if cxx.get_linker_id() in ['ld.bfd', 'ld.lld']
+  add_project_arguments('-ffunction-sections', language: 'cpp')
+  hand_out_link_args = ['-ffunction-sections', '-Wl,-T,' + hand_out_script]
+endif
+
 # GCC 12 sees overlaps in std::string that are not there.
 if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')

@@ -27,5 +27,7 @@ pinmemd = executable(
   'pinmemd',
   'main.cpp',
   dependencies: [daemon_dep, cli_dep],
+  link_args: hand_out_link_args,
+  link_depends: hand_out_script,
   install: true,
 )

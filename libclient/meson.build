@@ -92,8 +92,9 @@ libpinmem = shared_library(
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'libpinmem.map',
     '-Wl,-z,nodelete',
+    hand_out_link_args,
   ],
-  link_depends: 'libpinmem.map',
+  link_depends: ['libpinmem.map', hand_out_script],
   version: meson.project_version(),
   soversion: '0',
   install: true,

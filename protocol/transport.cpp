@@ -33,10 +33,11 @@ int send_packet(int socket, std::string_view bytes, std::span<const int> fds, in
     if (fds.size() > kMaxKernelFds) return EINVAL;
     iovec data{const_cast<char*>(bytes.data()), bytes.size()};
     msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-    Control control{};
+    Control control;
     if (!fds.empty()) {
         message.msg_control = &control;
         message.msg_controllen = CMSG_SPACE(fds.size_bytes());
+        std::memset(&control, 0, message.msg_controllen);
         cmsghdr* rights = CMSG_FIRSTHDR(&message);
         rights->cmsg_level = SOL_SOCKET;
         rights->cmsg_type = SCM_RIGHTS;

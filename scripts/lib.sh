@@ -91,10 +91,7 @@ configure() {
         again=(--reconfigure)
     fi
     say "configuring ${dir#"$ROOT"/}"
-    (
-        have mold && export CC_LD=mold CXX_LD=mold
-        quietly meson setup "${again[@]}" "$@" "$dir" "$ROOT"
-    ) || die "meson could not configure $dir"
+    quietly meson setup "${again[@]}" "$@" "$dir" "$ROOT" || die "meson could not configure $dir"
     echo "$*" >"$dir/run-options"
 }
 
@@ -102,6 +99,7 @@ configure() {
 # standard.hpp halves the time. GCC takes the variant whose macros fit, or else reads the text.
 configure_quick() {
     local dir=$1 header=$1/pch/standard.hpp flags=(-fPIC -pthread) option
+    if have mold; then local -x CC_LD=mold CXX_LD=mold; fi
     mkdir -p "$header.gch"
     if ! cmp -s "$ROOT/scripts/standard.hpp" "$header"; then
         rm -f "$header".gch/*

@@ -175,10 +175,12 @@ void GrantSender::grant(const core::Outcome& outcome, Clock::time_point now) {
             concat("opened ", quote(lease->naming.value().name), " of uid ",
                    lease->owner->identity.uid, outcome.request.writable ? " for writing" : ""));
     }
-    if (!outcome.created) {
-        return send(std::make_unique<Delivery>(*this, outcome, next_holder_++), caller, {});
+    auto delivery = std::make_unique<Delivery>(*this, outcome,
+                                               outcome.created ? memory::kCreator : next_holder_++);
+    if (!outcome.created || std::ranges::none_of(lease->pieces, &core::Piece::trimmed)) {
+        return send(std::move(delivery), caller, {});
     }
-    trimming_[lease->id] = std::make_unique<Delivery>(*this, outcome, memory::kCreator);
+    trimming_[lease->id] = std::move(delivery);
     extents_.when_trimmed(lease->pieces, [this, caller, id = lease->id](const Status& trimmed) {
         send(std::move(trimming_.extract(id).mapped()), caller, trimmed);
     });
