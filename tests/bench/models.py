@@ -187,8 +187,13 @@ def measure(path: Path, rounds: int, judge: bool) -> None:
     # These go first, since the others leave a virtual machine more to give back than is taken.
     direct = ["pinmem", "fio", "Run:ai Model Streamer"]
     others = [way for way in WAYS if way not in direct]
-    for source, ways in ((DISK, direct), (DISK, others), (CACHE, list(WAYS))):
-        for turn in range(rounds):
+    # They are also closer to each other than one turn of a disk is to the next.
+    for source, ways, turns in (
+        (DISK, direct, rounds * rounds),
+        (DISK, others, rounds),
+        (CACHE, list(WAYS), rounds),
+    ):
+        for turn in range(turns):
             for way in ways:
                 if turn > 0 and way not in (*direct, *PEERS):
                     continue  # no target needs its time
