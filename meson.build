@@ -19,10 +19,12 @@ add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 # A hand-out runs on cold caches, where each stub that a call passes costs time.
 add_project_arguments('-fno-plt', language: 'cpp')
 
-# So does each page of code. gold and mold cannot read this script, and go without it.
+# So does each page of code. This script names the functions that link-time optimisation leaves, and
+# gold and mold cannot read it.
 hand_out_script = meson.current_source_dir() / 'common/hand_out.ld'
 hand_out_link_args = []
-if cxx.get_linker_id() in ['ld.bfd', 'ld.lld']
+if (get_option('b_lto') and not meson.is_subproject()
+    and cxx.has_link_argument('-Wl,-T,' + hand_out_script))
   add_project_arguments('-ffunction-sections', language: 'cpp')
   hand_out_link_args = ['-ffunction-sections', '-Wl,-T,' + hand_out_script]
 endif
