@@ -72,7 +72,6 @@ void ExtentTable::lease(Pieces pieces) {
 void ExtentTable::when_trimmed(Pieces pieces, const Done& done) {
     const auto is_trimmed = [](const core::Piece& piece) { return piece.trimmed > 0; };
     const auto count = static_cast<size_t>(std::ranges::count_if(pieces, is_trimmed));
-    if (count == 0) return done({});
     const Done one = countdown(count, done);
     for (const core::Piece& piece : pieces) {
         if (is_trimmed(piece)) items_.at(piece.extent).trimmed = one;

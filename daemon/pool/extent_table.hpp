@@ -54,7 +54,7 @@ public:
 
     // The pieces have left the stock. Starts to trim those that need it.
     void lease(Pieces pieces);
-    // For right after `lease`. Runs `done` when the pieces can be sent, at once if they can.
+    // For right after `lease`, if that trims any of the pieces. Runs `done` when they can be sent.
     void when_trimmed(Pieces pieces, const Done& done);
     // Fds for one holder, which keep the pieces leased for as long as they are open or mapped.
     Result<std::vector<Fd>> open_for(Pieces pieces, memory::Holder holder, bool writable);
