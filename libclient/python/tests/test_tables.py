@@ -1,6 +1,5 @@
-"""What cached and pin are given comes back exactly, in the slice itself, or is refused by name."""
+"""Dicts, tensors, Arrow tables and DataFrames come back from cached as they were, in the slice."""
 
-import collections
 import datetime
 import decimal
 import json
@@ -13,15 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import is_pinned, run_python
+from table_support import COLUMNS, TIMES, round_trip
 
 import pinmem
-
-
-def round_trip(value):
-    """What a later caller gets."""
-    pinmem.remove("data", missing_ok=True)
-    pinmem.cached("data", lambda: value)
-    return pinmem.cached("data", lambda: pytest.fail("built again"))
 
 
 def in_slice(array):
@@ -200,40 +193,6 @@ def test_no_extension_types_reader_runs_on_what_a_slice_holds(nested):
         pa.unregister_extension_type("arrow.evil")
 
 
-TIMES = pd.to_datetime(["2021-03-28 00:30", None, "2021-03-28 03:30"])
-COLUMNS = {
-    "ids": [2**60 + 1, 2, 3],
-    "unsigned": np.array([2**64 - 1, 0, 1], "u8"),
-    "floats": np.array([0.5, np.nan, np.inf], "f4"),
-    "flags": [True, False, True],
-    "complex": [1j, 2, 3],
-    "times": TIMES.as_unit("s"),
-    "spans": TIMES - TIMES[0],
-    "zoned": TIMES.tz_localize("Europe/Paris"),
-    "utc": TIMES.tz_localize("UTC"),
-    "offset": TIMES.tz_localize(datetime.timezone(datetime.timedelta(hours=-3.5))),
-    "periods": TIMES.to_period("M"),
-    "nullable": pd.array([2**60 + 1, None, 3], "Int64"),
-    "maybe": pd.array([True, None, False], "boolean"),
-    "nan or null": pd.arrays.FloatingArray(
-        np.array([np.nan, 0, 1]), np.array([False, True, False])
-    ),
-    "categories": pd.Categorical(["b", None, "a"], ["b", "unused", "a"], ordered=True),
-    "bins": pd.cut([1, 5, 9], 2),
-    "intervals": pd.arrays.IntervalArray.from_breaks([0, 1, 2, 3], closed="left"),
-    "texts": ["a", None, "ccc"],
-    "arrow texts": pd.array(["a", None, ""], "string[pyarrow]"),
-    "python texts": pd.array(["a", None, ""], "string[python]"),
-    "arrow": pd.array([[1], None, []], pd.ArrowDtype(pa.list_(pa.int8()))),
-    "objects": pd.Index(["a", None, np.nan], dtype=object),
-    "mixed": pd.Index([2**70, datetime.date(2020, 1, 1), pd.NA], dtype=object),
-    "stamps": pd.Index(
-        [pd.Timestamp("2020", tz="Asia/Tokyo"), pd.NaT, pd.Period("2020Q1")], dtype=object
-    ),
-    "tuples": pd.Index([(1, 2), (3, 4), (5, 6)], tupleize_cols=False),
-}
-
-
 def assert_same(found, frame):
     options = {"check_exact": True, "check_index_type": True, "check_column_type": True}
     pd.testing.assert_frame_equal(found, frame, **options)
@@ -321,145 +280,6 @@ def test_a_series_and_a_frame_of_one_dtype_are_one_array_in_the_slice():
     alone = round_trip(frame)
     with pytest.raises(ValueError, match="read-only"):
         alone.iloc[0, 0] = 1
-
-
-class Subframe(pd.DataFrame):
-    pass
-
-
-class Columnar:
-    """As polars has it."""
-
-    columns = ("id", "x")
-
-    def __array__(self, dtype=None, copy=None):
-        return np.array([[2**60 + 1, 0.5]])
-
-
-class Labelled:
-    """As xarray has it."""
-
-    coords = ("x",)
-
-    def __array__(self, dtype=None, copy=None):
-        return np.ones(2)
-
-
-class Quantity(Labelled):
-    """As pint has it."""
-
-    units = "m"
-
-
-class Variable:
-    """As netCDF4 has it."""
-
-    def __array__(self, dtype=None, copy=None):
-        return np.ma.array([1, 9999], mask=[False, True])
-
-
-class Metres(np.ndarray):
-    def __array_finalize__(self, _):
-        self.unit = "m"
-
-
-def itself():
-    loop = {}
-    loop["again"] = loop
-    return loop
-
-
-HOLIDAYS = pd.bdate_range("2021", periods=2, freq="C", holidays=["2021-01-04"])
-NOT_CACHED = {
-    "Subframe": lambda: Subframe({"a": [1]}),
-    r"Sparse.* at \['s'\]": lambda: pd.DataFrame({"s": pd.arrays.SparseArray([1])}),
-    r"set at \['t'\]\['o'\]\[1\]": lambda: {"t": pd.DataFrame({"o": [1, {2}]})},
-    "frequency": lambda: pd.Series(1, HOLIDAYS),
-    "SparseArray": lambda: pd.arrays.SparseArray([1]),
-    r"numpy.matrix at \['m'\]": lambda: {"m": np.ones((1, 1)).view(np.matrix)},
-    r"numpy.recarray at \['r'\]": lambda: {"r": np.rec.array([(1, 2.5)])},
-    "Labelled.*use NumPy arrays": Labelled,
-    "pyarrow.Int64Scalar": lambda: pa.scalar(1),
-    "dictionary.* column 'bins'": lambda: pa.table(pd.DataFrame({"bins": COLUMNS["bins"]})),
-    "tzfile": lambda: pd.Series(TIMES.tz_localize("dateutil/Europe/Paris")),
-    "defaultdict.*make it a dict": lambda: collections.defaultdict(list),
-    r"MaskedArray at \[0\].*mask": lambda: {0: np.ma.array([1])},
-    "holds pointers": lambda: np.array([None]),
-    r"\['o'\].*pointers": lambda: {"o": np.zeros(1, [("a", "O")])},
-    "contains itself": itself,
-}
-NOT_ONE_ARRAY = {
-    "Columnar": Columnar,
-    "Metres": lambda: [np.ones(2).view(Metres)],
-    "Quantity.*units": lambda: [Quantity()],
-    "Variable.*mask": Variable,
-    "pandas.Series.*nulls": lambda: [pd.Series([1, None], dtype="Int64")],
-    f"int {2**60 + 1} .* float64": lambda: [[0.5], [2**60 + 1]],
-    f"int {2**63 + 1} ": lambda: (-1, 2**63 + 1),
-    f"int {2**53 + 1} ": lambda: collections.deque([np.int64(2**53 + 1), 0.5]),
-    f"int {-(2**53) - 1} .* complex": lambda: [-(2**53) - 1, 1j],
-    "int 1 .* <U": lambda: [1, "a"],
-    "bytes b'a' ": lambda: [b"a", "b"],
-    r"str 'a\\x00'": lambda: ["a\0", "b"],
-    "int 5 .* timedelta": lambda: [np.timedelta64(1, "s"), 5],
-    "this int": lambda: [1, 2**70],
-    "decimal.Decimal": lambda: [decimal.Decimal(1)],
-}
-NOT_PINNED = {
-    "pandas.DataFrame": lambda: pd.DataFrame({"id": [2**60 + 1], "x": [0.5]}),
-    "pandas.IntegerArray": lambda: pd.array([1, None]),
-    "pyarrow.Table": lambda: pa.table({"id": [2**60 + 1], "x": [0.5]}),
-    "pyarrow.Int64Array": lambda: pa.array([2**60 + 1, None]),
-    "pandas.Categorical.*nulls": lambda: pd.Categorical([2**60 + 1, None]),
-    "pandas.DataFrame.*nulls": lambda: pd.DataFrame({"x": pd.array([0.5, None], "Float64")}),
-    "pandas.DataFrame.*uint64": lambda: pd.DataFrame({"a": [2**63 + 1], "b": [-1]}),
-    "pyarrow.TimestampArray.*zone": lambda: pa.array([1], pa.timestamp("s", "Asia/Tokyo")),
-    "pyarrow.RecordBatch.*nulls": lambda: pa.record_batch({"x": [0.5, None]}),
-    "this dict": lambda: {"a": np.ones(1)},
-}
-
-
-@pytest.mark.parametrize(("words", "make"), (NOT_CACHED | NOT_ONE_ARRAY).items())
-def test_cached_names_what_it_cannot_keep(words, make):
-    with pytest.raises(TypeError, match=words):
-        pinmem.cached("data", make)
-    assert pinmem.list() == []
-
-
-@pytest.mark.parametrize(("words", "make"), (NOT_PINNED | NOT_ONE_ARRAY).items())
-def test_pin_names_what_it_cannot_keep(words, make):
-    with pytest.raises(TypeError, match=words):
-        pinmem.pin(make())
-
-
-def test_pin_takes_what_an_array_holds_exactly(tmp_path):
-    for data in ([2**60, 0.5, True], [2**64 - 1], ["a", "b\0c"], [[], []], 2**60 + 1):
-        assert pinmem.pin(data).tolist() == data
-    mapped = np.memmap(tmp_path / "file", "u1", "w+", shape=2)
-    for data in (mapped, bytearray(2), range(2), np.rec.array([(1, 2.5)])):
-        assert pinmem.pin(data).tolist() == np.asarray(data).tolist()
-
-
-def test_pin_takes_tables_and_columns_whose_values_one_array_holds():
-    frame = pd.DataFrame({"id": [2**60, 2], "x": np.array([0.5, np.nan], "f4")}, index=["a", "b"])
-    table = pa.table({"id": [2**60, 2], "x": [0.5, np.nan]})
-    columns = (frame["id"], frame["x"], frame["id"].astype("Int64"), table["id"], table["x"])
-    others = (pd.Categorical([3, 1]), TIMES, [frame, frame], pa.py_buffer(b"ab"), Labelled())
-    for data in (frame, frame[["id"]], table, *columns, *others):
-        np.testing.assert_array_equal(pinmem.pin(data), np.asarray(data), strict=True)
-
-
-def test_pin_takes_a_tensor_with_attributes():
-    torch = pytest.importorskip("torch")
-    weight = torch.nn.Parameter(torch.ones(2), requires_grad=False)
-    weight.initialized = True
-    assert pinmem.pin(weight).tolist() == [1, 1]
-
-
-def test_a_matrix_becomes_the_array_of_its_values():
-    matrix = np.arange(4).reshape(2, 2).view(np.matrix)
-    for found in (pinmem.pin(matrix), round_trip(matrix)):
-        assert (type(found), found.tolist()) == (np.ndarray, [[0, 1], [2, 3]])
 
 
 def test_pandas_arrays_come_back_as_they_are():
